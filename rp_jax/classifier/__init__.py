@@ -1,0 +1,1 @@
+"""A whole classifier: feature weights, the network, the linear path, and their blend."""

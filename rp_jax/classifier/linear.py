@@ -1,0 +1,89 @@
+"""Linear SVMs: the baseline, and the linear path of a blend.
+
+The solver is LIBLINEAR's default (Hsieh et al. 2008): dual coordinate descent on the squared hinge
+loss. Here each SIMD lane solves its own problem, so one pass over the rows serves sixteen
+combinations of class and C.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+
+from rp_jax.host.lanes import LANES, count, fma, load, splat, store
+from rp_jax.host.runtime import aligned_empty, kernel
+from rp_jax.sparse import Csr
+
+_TOLERANCE = 0.1
+_MOST_PASSES = 30
+
+
+@kernel
+def _descend(
+    X: Csr,
+    order: np.ndarray,
+    signs: np.ndarray,
+    costs: np.ndarray,
+    alpha: np.ndarray,
+    w: np.ndarray,
+) -> int:
+    """One pass. The last row of `w` is the bias. Returns how many gradients were not yet small."""
+    bias_at, unsettled = (len(w) - 1) * LANES, 0
+    for row in order:
+        ids = X.ids[X.indptr[row] : X.indptr[row + 1]]
+        values = X.values[X.indptr[row] : X.indptr[row + 1]]
+        score, square = load(w, bias_at), np.float32(1)
+        for j in range(len(ids)):
+            score = fma(splat(values[j]), load(w, ids[j] * LANES), score)
+            square += values[j] * values[j]
+        sign, ridge, old = (
+            load(signs, row * LANES),
+            load(costs, row * LANES),
+            load(alpha, row * LANES),
+        )
+        curvature = ridge + square
+        new = old - (sign * score - 1.0 + ridge * old) / curvature
+        new = jnp.where(0.0 < new, new, 0.0)
+        change = (new - old) * sign
+        if count(change == 0.0) == LANES:
+            continue
+        unsettled += count(_TOLERANCE**2 < change * change * curvature * curvature)
+        store(alpha, row * LANES, new)
+        store(w, bias_at, load(w, bias_at) + change)
+        for j in range(len(ids)):
+            store(w, ids[j] * LANES, fma(splat(values[j]), change, load(w, ids[j] * LANES)))
+    return unsettled
+
+
+def solve(X: Csr, d: int, positive: np.ndarray, C: np.ndarray) -> np.ndarray:
+    """Minimises ‖w‖²/2 + Σ C·max(0, 1 - y·w·(x, 1))² for up to `LANES` problems at once.
+
+    Args:
+        X: Float32 rows with ids below `d`.
+        d: The number of features.
+        positive: `[n, problems]`, true where y is +1.
+        C: `[n, problems]`, positive.
+
+    Returns:
+        `[d + 1, problems]`, with the biases last.
+    """
+    spare = ((0, 0), (0, LANES - C.shape[1]))
+    signs = np.pad(np.where(positive, 1, -1), spare, "edge").astype(np.float32, order="C")
+    ridges = np.pad(0.5 / C, spare, "edge").astype(np.float32, order="C")
+    alpha, w = np.zeros_like(signs), aligned_empty((d + 1, LANES), np.dtype(np.float32))
+    w[:] = 0
+    rng = np.random.default_rng(0)
+    for _ in range(_MOST_PASSES):
+        if _descend(X, rng.permutation(X.n), signs, ridges, alpha, w) <= X.n * LANES // 200:
+            break
+    return w[:, : C.shape[1]]
+
+
+@kernel
+def scores(X: Csr, w: np.ndarray) -> np.ndarray:
+    """`[n, problems]` for weights as `solve` returns them."""
+    out = np.empty((len(X.indptr) - 1, w.shape[1]), np.float32)
+    for row in range(len(out)):
+        out[row] = w[-1]
+        for j in range(X.indptr[row], X.indptr[row + 1]):
+            for problem in range(w.shape[1]):
+                out[row, problem] += X.values[j] * w[X.ids[j], problem]
+    return out

@@ -1,0 +1,1 @@
+"""Reading files, the papers' data sets, and batching."""

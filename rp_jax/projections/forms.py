@@ -1,0 +1,200 @@
+"""Three ways to hold a random matrix without storing it, and how XLA applies each."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array, lax
+
+from rp_jax import hashing
+from rp_jax.hadamard import fwht
+from rp_jax.hashing import Words
+from rp_jax.projections.base import BLOCK, Projection, entries_between, fold_blocks, matmul
+from rp_jax.sparse import SparseRows
+
+RUN = 16
+"""Neighbouring columns of a `Generated` matrix that have neighbouring counters: one SIMD vector."""
+
+_SCATTER_COST = 64  # multiply-adds of a matrix product that take as long as one scattered add
+
+
+class Generated(Projection):
+    """A dense matrix whose rows are drawn again whenever they are needed.
+
+    Attributes:
+        draw: `(row key, counter)` to a tuple of `parts` independent entries, before scaling.
+        parts: With counter `RUN`·g + j, part i lands in column `RUN`·(`parts`·g + i) + j.
+        scale: What every entry is multiplied by.
+    """
+
+    draw: Callable[[Words, Array], tuple[Array, ...]] = struct.field(pytree_node=False)
+    parts: int = struct.field(pytree_node=False)
+    scale: float = struct.field(pytree_node=False)
+
+    def rows(self, ids: Array) -> Array:
+        groups = -(-self.k // (RUN * self.parts))
+        counters = jnp.arange(groups * RUN, dtype=jnp.uint32).reshape(1, groups, RUN)
+        parts = self.draw(hashing.keys_of(self.seed, ids[:, None, None]), counters)
+        entries = jnp.stack(parts, axis=2).reshape(len(ids), groups * self.parts * RUN)
+        return entries[:, : self.k] * self.scale
+
+
+def walk(entry: Any, key: Words, slot: Any, start: Array, shape: Any) -> tuple[Array, Array, Array]:
+    """One step along a `Scattered` row: the slot's column, its sign, and the next `start`."""
+    column, sign = entry(key, slot, start, shape)
+    return column, sign, jnp.where(column < shape[0], column + 1, shape[0])
+
+
+class Scattered(Projection):
+    """A sparse matrix whose entries are ±`scale`, at most `width` in a row, found by hashing.
+
+    Attributes:
+        entry: `(row key, slot, start, shape)` to the column of the row's `slot`-th nonzero and a
+            word that is odd if it is negative. Columns ascend from `start`; k means no more.
+        width: Slots in a row.
+        density: The expected share of nonzero entries.
+        scale: The magnitude of every nonzero.
+    """
+
+    entry: Callable[..., tuple[Array, Array]] = struct.field(pytree_node=False)
+    width: int = struct.field(pytree_node=False)
+    density: float = struct.field(pytree_node=False)
+    scale: float = struct.field(pytree_node=False)
+
+    @functools.cached_property
+    def shape(self) -> tuple[np.uint32, np.uint32, np.float32]:
+        """What `entry` may depend on: k, `width`, and the scale of the gaps between nonzeros."""
+        spread = -1 / np.log1p(-self.density) if self.density < 1 else 0
+        return np.uint32(self.k), np.uint32(self.width), np.float32(spread)
+
+    def entries(self, ids: Array) -> tuple[Array, Array]:
+        """The columns and values of R[ids], each `[m, width]`. An empty slot has k and zero."""
+        key = hashing.keys_of(self.seed, ids)
+
+        def step(start: Array, slot: Array) -> tuple[Array, tuple[Array, Array]]:
+            column, sign, start = walk(self.entry, key, slot, start, self.shape)
+            value = hashing.flip(jnp.full(ids.shape, self.scale, jnp.float32), sign)
+            return start, (column, jnp.where(column < self.shape[0], value, 0))
+
+        slots = jnp.arange(self.width, dtype=jnp.uint32)
+        start = jnp.zeros(ids.shape, jnp.uint32)
+        _, (columns, values) = lax.scan(step, start, slots, unroll=self.width <= 8)
+        return columns.T, values.T
+
+    def rows(self, ids: Array) -> Array:
+        return self.spread(*self.entries(ids))
+
+    def spread(self, columns: Array, values: Array) -> Array:
+        """The dense `[m, k]` rows that have these entries."""
+        zeros = jnp.zeros((len(values), self.k), values.dtype)
+        return zeros.at[jnp.arange(len(values))[:, None], columns].add(values, mode="drop")
+
+    def multiply(self, x: Array, columns: Array, values: Array) -> Array:
+        """Dense `[n, m]` rows times the matrix that has these entries."""
+        if not self._is_worth_scattering(len(x)):
+            return matmul(x, self.spread(columns, values))
+        terms = x.T[:, None, :] * values[:, :, None].astype(x.dtype)
+        terms = terms.reshape(columns.size, len(x))
+        return jax.ops.segment_sum(terms, columns.ravel(), self.k, mode="drop").T
+
+    def _is_worth_scattering(self, n: int) -> bool:
+        # Writing out the rows for a product costs about as much as eight more rows of input.
+        return _SCATTER_COST * self.width * n < self.k * (n + 8)
+
+    def _block_size(self, n: int) -> int:
+        if self._is_worth_scattering(n):
+            return max(BLOCK // (4 * self.width * max(n, 4)), 256)
+        return super()._block_size(n)
+
+    def _dense(self, x: Array, ids: Array) -> Array:
+        return self.multiply(x, *self.entries(ids))
+
+    def _sparse(self, x: SparseRows, out: Array, block: int = BLOCK) -> Array:
+        def step(out: Array, start: Array, size: int) -> Array:
+            rows, ids, values = entries_between(x, start, size)
+            columns, weights = self.entries(ids)
+            terms = values.astype(out.dtype)[:, None] * weights.astype(out.dtype)
+            return out.at[rows[:, None], columns].add(terms, mode="drop")
+
+        return fold_blocks(step, out, len(x.ids), 4 * block // self.width)
+
+
+def hadamard_term(value: Array, position: Array, feature: Array) -> Array:
+    """H[feature, position] · value: entry (i, j) of Hadamard's matrix is (-1)^popcount(i & j)."""
+    return hashing.flip(value, lax.population_count(position & feature))
+
+
+class Hadamard(Projection):
+    """R = DHP: hashed signs, Hadamard's matrix of order `padded`, and a stored sparse matrix.
+
+    Attributes:
+        positions: uint32 `[width, k]`, the rows of the nonzeros in each column of P.
+        values: float32 `[width, k]`, those nonzeros with all scaling folded in; 0 in empty slots.
+    """
+
+    positions: Array
+    values: Array
+
+    @property
+    def padded(self) -> int:
+        return 1 << (self.d - 1).bit_length()
+
+    def _signed(self, x: Array, ids: Array) -> Array:
+        """`x` times the diagonal of D at `ids`, which broadcast against it."""
+        odd = hashing.bits(hashing.keys_of(self.seed, ids), 0) & 1
+        return jnp.where(odd, -x, x)
+
+    @jax.jit
+    def signs(self) -> Array:
+        """The diagonal of D as float32 `[d]`."""
+        return self._signed(jnp.ones(self.d, jnp.float32), jnp.arange(self.d))
+
+    def rows(self, ids: Array) -> Array:
+        features = ids.astype(jnp.uint32)[:, None, None]
+        values = jnp.broadcast_to(self.values, (len(ids), *self.values.shape))
+        terms = hadamard_term(values, self.positions[None], features)
+        return self._signed(terms.sum(axis=1), ids[:, None])
+
+    def _columns(self, start: Array | int, size: int) -> Array:
+        """Columns `start` to `start + size` of HP, as `[size, padded]`."""
+        positions, values = (
+            lax.dynamic_slice_in_dim(a, start, size, axis=1) for a in (self.positions, self.values)
+        )
+        zeros = jnp.zeros((size, self.padded), jnp.float32)
+        return fwht(zeros.at[jnp.arange(size)[None], positions].add(values, mode="drop"))
+
+    def _all_rows(self) -> Array:
+        return self._signed(self._columns(0, self.k)[:, : self.d].T, jnp.arange(self.d)[:, None])
+
+    def _block_size(self, n: int) -> int:
+        return self.d
+
+    def _dense(self, x: Array, ids: Array) -> Array:
+        if len(x) > self.k and self.padded * self.k <= BLOCK:
+            return matmul(x, self._all_rows())
+        mixed = fwht(self._signed(x, ids[None])).T
+
+        def step(out: Array, slot: tuple[Array, Array]) -> tuple[Array, None]:
+            return out + mixed.at[slot[0]].get(mode="clip") * slot[1][:, None].astype(x.dtype), None
+
+        zeros = jnp.zeros((self.k, len(x)), x.dtype)
+        return lax.scan(step, zeros, (self.positions, self.values))[0].T
+
+    def _sparse(self, x: SparseRows, out: Array, block: int = BLOCK) -> Array:
+        """Sums each needed entry from P, or transforms P's columns if that is less work."""
+        nonzeros, width = len(x.ids), len(self.values)
+        if nonzeros * width < 8 * self.padded or self.padded > 8 * block:
+            return super()._sparse(x, out, 4 * block // width)
+        values = self._signed(x.values.astype(out.dtype), x.ids)[:, None]
+
+        def by_columns(out: Array, start: Array, size: int) -> Array:
+            table = self._columns(start, size).T.astype(out.dtype)
+            terms = values * table.at[x.ids].get(mode="clip")
+            sums = jax.ops.segment_sum(terms, x.rows, len(out), mode="drop")
+            return lax.dynamic_update_slice_in_dim(out, sums, start, axis=1)
+
+        return fold_blocks(by_columns, out, self.k, 8 * block // max(self.padded, nonzeros))

@@ -1,0 +1,321 @@
+"""Numba kernels for projecting. None defines a scheme: each compiles the definition it is given.
+
+They take checked input and release the GIL; `host` runs them on blocks of rows in threads. A row's
+terms are added in an order that does not depend on the other rows of its block.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from rp_jax import hashing
+from rp_jax.host.hadamard import butterflies, transform
+from rp_jax.host.lanes import (
+    LANES,
+    add_at,
+    count,
+    fma,
+    inline,
+    iota,
+    load,
+    load_where,
+    splat,
+    store,
+    store_packed,
+    take,
+)
+from rp_jax.host.runtime import kernel
+from rp_jax.projections import forms, schemes
+from rp_jax.sparse import Csr
+
+HADAMARD_STRIP = 2 * LANES
+
+_TILE = 4096  # entries of R that are made at once and then used from the first-level cache
+_RADIX_BITS = 11
+_CHUNK = 256  # consecutive ids whose rows of an SRHT come from one short Hadamard transform
+_CROWDED = 20  # ids of a chunk from which its transform costs less than summing their entries
+
+for _definition in (
+    forms.walk,
+    forms.hadamard_term,
+    schemes.die,
+    schemes.dice,
+    schemes.after_a_gap,
+    schemes.in_own_block,
+):
+    inline(_definition)
+
+
+@inline
+def _keys(seed: np.ndarray, ids: np.ndarray, at: int, stop: int) -> Any:
+    """The row keys of `ids[at:at + LANES]`, and which lanes lie before `stop`."""
+    live = iota() < min(stop - at, LANES)
+    wide = load_where(ids, at, live).astype(np.uint64)
+    return hashing.row_key(seed, wide.astype(np.uint32), (wide >> 32).astype(np.uint32)), live
+
+
+@register_jitable
+def _aligned(size: int, dtype: Any) -> np.ndarray:
+    """Scratch space that starts on a cache line."""
+    raw = np.empty(size + LANES, dtype)
+    return raw[-np.intp(raw.ctypes.data) % 64 // raw.itemsize :][:size]
+
+
+# Sparse matrices: list the nonzeros that a stretch of ids meets, then add them one by one.
+
+
+@register_jitable
+def _nonzero_lists(width: int) -> tuple[int, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """How many ids to take at once, and room for their nonzeros: owner, column and sign."""
+    step = max(_TILE // width // LANES, 1) * LANES
+    room = step * width
+    return step, (np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room, np.float32))
+
+
+@inline
+def _list_nonzeros(entry: Any, seed: Any, shape: Any, ids: np.ndarray, lists: Any) -> int:
+    """Fills `lists` with the nonzeros of R[ids] and returns their number."""
+    total = 0
+    for at in range(0, len(ids), LANES):
+        key, live = _keys(seed, ids, at, len(ids))
+        start = splat(np.uint32(0))
+        for slot in range(shape[1]):
+            column, sign, start = forms.walk(entry, key, slot, start, shape)
+            live = live & (column < shape[0])
+            if count(live) == 0:
+                break
+            store_packed(lists[0], total, iota() + at, live)
+            store_packed(lists[1], total, column, live)
+            store_packed(lists[2], total, hashing.flip(splat(np.float32(1)), sign), live)
+            total += count(live)
+    return total
+
+
+@functools.cache
+def scatter_sparse(entry: Any) -> Any:
+    """The kernel that sets `out` to XR, for sparse X and the `Scattered` R that `entry` defines."""
+
+    def scatter_sparse(seed: Any, shape: Any, scale: float, X: Csr, out: np.ndarray) -> None:
+        step, lists = _nonzero_lists(np.intp(shape[1]))
+        owners, columns, signs = lists
+        factor = out.dtype.type(scale)
+        for row in range(len(out)):
+            target = out[row]
+            target[:] = 0
+            for first in range(X.indptr[row], X.indptr[row + 1], step):
+                last = min(first + step, X.indptr[row + 1])
+                values = X.values[first:last]
+                for i in range(_list_nonzeros(entry, seed, shape, X.ids[first:last], lists)):
+                    target[columns[i]] += values[owners[i]] * signs[i] * factor
+
+    return kernel(scatter_sparse)
+
+
+@functools.cache
+def scatter_dense(entry: Any) -> Any:
+    """As `scatter_sparse` for dense X, whose rows share each list of nonzeros."""
+
+    def scatter_dense(seed: Any, shape: Any, scale: float, X: np.ndarray, out: np.ndarray) -> None:
+        step, lists = _nonzero_lists(np.intp(shape[1]))
+        owners, columns, signs = lists
+        spare = np.zeros(out.shape[1], out.dtype)
+        out[:] = 0
+        for first in range(0, X.shape[1], step):
+            ids = np.arange(first, min(first + step, X.shape[1]))
+            total = _list_nonzeros(entry, seed, shape, ids, lists)
+            for row in range(0, len(out), 2):  # two rows for each reading of the lists
+                paired = row + 1 < len(out)
+                x, y = X[row, first:], X[row + paired, first:]
+                u, v = out[row], out[row + 1] if paired else spare
+                for i in range(total):
+                    owner, column, sign = owners[i], columns[i], signs[i]
+                    u[column] += x[owner] * sign
+                    v[column] += y[owner] * sign
+        out *= out.dtype.type(scale)
+
+    return kernel(scatter_dense)
+
+
+# Dense matrices: group a block's nonzeros by id, so that each needed row of R is made once.
+
+
+@kernel
+def group_by_id(X: Csr) -> tuple[Csr, np.ndarray]:
+    """The transpose of X without its empty rows, by a radix sort, and the id of each row left."""
+    first, last = X.indptr[0], X.indptr[-1]
+    ids, spare_ids = X.ids[first:last].copy(), np.empty(last - first, X.ids.dtype)
+    order = np.arange(last - first).astype(np.uint32)
+    spare_order, rows = np.empty_like(order), np.empty_like(order)
+    for row in range(len(X.indptr) - 1):
+        rows[X.indptr[row] - first : X.indptr[row + 1] - first] = row
+    largest, ascending = 0, True
+    for i in range(len(ids)):
+        ascending &= ids[i] >= largest
+        largest = max(largest, ids[i])
+    for shift in range(0, 0 if ascending else 63, _RADIX_BITS):
+        if largest >> shift == 0:
+            break
+        ends = np.zeros(1 << _RADIX_BITS, np.uint32)
+        for i in range(len(ids)):
+            ends[(ids[i] >> shift) & (len(ends) - 1)] += 1
+        for digit in range(1, len(ends)):
+            ends[digit] += ends[digit - 1]
+        for i in range(len(ids) - 1, -1, -1):
+            digit = (ids[i] >> shift) & (len(ends) - 1)
+            ends[digit] -= 1
+            spare_ids[ends[digit]], spare_order[ends[digit]] = ids[i], order[i]
+        ids, spare_ids, order, spare_order = spare_ids, ids, spare_order, order
+    indptr, values = np.empty(len(ids) + 1, np.int64), np.empty(len(ids), X.values.dtype)
+    distinct, unsorted = 0, X.values[first:last]
+    for i in range(len(ids)):
+        spare_order[i], values[i] = rows[order[i]], unsorted[order[i]]
+        spare_ids[distinct], indptr[distinct] = ids[i], i  # kept only where a new id starts
+        distinct += i == 0 or ids[i] != ids[i - 1]
+    indptr[distinct] = len(ids)
+    return Csr(indptr[: distinct + 1], spare_order, values), spare_ids[:distinct]
+
+
+@register_jitable(forceinline=True)
+def _multiply(
+    fill: Any, source: Any, strip: int, seed: Any, scale: float, X: Csr, out: Any
+) -> None:
+    """Sets `out` to XR, in strips of columns narrow enough for all rows' sums to stay in cache.
+
+    `fill(source, ids, keys, start, stop, column, tile)` writes a strip of R[ids[start:stop]].
+    """
+    by_id, ids = group_by_id(X)
+    keys = np.empty((2, len(ids) + LANES), np.uint32)
+    for at in range(0, len(ids), LANES):
+        (a, b), _ = _keys(seed, ids, at, len(ids))
+        store(keys[0], at, a)
+        store(keys[1], at, b)
+    height = _TILE // strip
+    in_tile = np.empty(len(by_id.ids), np.uint16)
+    for i in range(len(ids)):
+        in_tile[by_id.indptr[i] : by_id.indptr[i + 1]] = i % height * strip
+    tile, sums = _aligned(_TILE, np.float32), _aligned(len(out) * strip, out.dtype)
+    rows, values, factor = by_id.ids, by_id.values, out.dtype.type(scale)
+    for column in range(0, out.shape[1], strip):
+        sums[:] = 0
+        for start in range(0, len(ids), height):
+            stop = min(start + height, len(ids))
+            fill(source, ids, keys, start, stop, column, tile)
+            for i in range(np.uintp(by_id.indptr[start]), np.uintp(by_id.indptr[stop])):
+                value, to, at = splat(values[i]), rows[i] * strip, in_tile[i]
+                for j in range(0, strip, LANES):
+                    entries = load(tile, at + j).astype(out.dtype)
+                    store(sums, to + j, fma(value, entries, load(sums, to + j)))
+        for row in range(len(out)):
+            target, total = out[row, column : column + strip], sums[row * strip :]
+            for j in range(len(target)):
+                target[j] = total[j] * factor
+
+
+@inline
+def _fill_drawn(source: Any, ids: Any, keys: Any, start: int, stop: int, column: int, tile: Any):
+    draw, strip = source
+    counters = iota() + column // strip * LANES
+    for i in range(np.uintp(start), np.uintp(stop)):
+        parts = draw((splat(keys[0, i]), splat(keys[1, i])), counters)
+        for j in range(len(parts)):
+            store(tile, (np.intp(i) - start) * strip + j * LANES, parts[j])
+
+
+@functools.cache
+def multiply_generated(draw: Any, strip: int) -> Any:
+    """The kernel that sets `out` to XR, for sparse X and the `Generated` R that `draw` defines."""
+
+    def multiply_generated(seed: Any, scale: float, X: Csr, out: np.ndarray) -> None:
+        _multiply(_fill_drawn, (draw, strip), strip, seed, scale, X, out)
+
+    return kernel(multiply_generated)
+
+
+@inline
+def _strip_of(P: np.ndarray, slot: int, column: int) -> Any:
+    return load_where(P, slot * P.shape[1] + column, iota() + column < P.shape[1])
+
+
+@inline
+def _transform_chunk(positions: Any, values: Any, first_id: int, column: int, chunk: Any) -> None:
+    """Rows `first_id` onwards of HP. Their high bits only set signs, which fold P to `_CHUNK` rows."""
+    strip = HADAMARD_STRIP
+    chunk[:] = 0
+    for lane in range(0, strip, LANES):
+        for slot in range(len(values)):
+            value, position = (
+                _strip_of(values, slot, column + lane),
+                _strip_of(positions, slot, column + lane),
+            )
+            if count(value == 0.0) == LANES:
+                break
+            value = forms.hadamard_term(value, position, first_id)
+            to = (position & (_CHUNK - 1)) * strip + iota() + lane
+            add_at(chunk, to, value)
+    butterflies(chunk, 0, len(chunk), strip, len(chunk), strip)
+
+
+@inline
+def _fill_hadamard(source: Any, ids: Any, keys: Any, start: int, stop: int, column: int, tile: Any):
+    positions, values, chunk, held = source
+    strip, slots = HADAMARD_STRIP, len(values)
+    while slots and count(_strip_of(values, slots - 1, column) == 0.0) == LANES:
+        if count(_strip_of(values, slots - 1, column + LANES) == 0.0) < LANES:
+            break
+        slots -= 1
+    for i in range(start, stop):
+        first_id = ids[i] & -_CHUNK
+        is_held = held[0] == first_id and held[1] == column
+        if not is_held and i + _CROWDED <= len(ids) and ids[i + _CROWDED - 1] - first_id < _CHUNK:
+            _transform_chunk(positions, values, first_id, column, chunk)
+            held[0], held[1], is_held = first_id, column, True
+        sign = hashing.bits((splat(keys[0, i]), splat(keys[1, i])), 0)
+        for lane in range(0, strip, LANES):
+            if is_held:
+                entries = load(chunk, (ids[i] - first_id) * strip + lane)
+            else:
+                entries = splat(np.float32(0))
+                for slot in range(slots):
+                    value, position = (
+                        _strip_of(values, slot, column + lane),
+                        _strip_of(positions, slot, column + lane),
+                    )
+                    entries = entries + forms.hadamard_term(value, position, ids[i])
+            store(tile, (i - start) * strip + lane, hashing.flip(entries, sign))
+
+
+@kernel
+def multiply_hadamard(seed: Any, positions: Any, values: Any, X: Csr, out: np.ndarray) -> None:
+    """Sets `out` to XR, for sparse X and a `Hadamard` R."""
+    chunk = _aligned(_CHUNK * HADAMARD_STRIP, np.float32)
+    source = positions, values, chunk, np.full(2, -1)
+    _multiply(_fill_hadamard, source, HADAMARD_STRIP, seed, 1.0, X, out)
+
+
+@kernel
+def sample_hadamard(signs: Any, positions: Any, values: Any, X: Any, out: np.ndarray) -> None:
+    """Sets `out` to XR for dense X, row by row as in the paper. `signs` is the diagonal of D."""
+    padded = LANES
+    while padded < len(signs):
+        padded *= 2
+    mixed, k = _aligned(padded, out.dtype), out.shape[1]
+    total = np.empty(k + LANES, out.dtype)
+    for row in range(len(out)):
+        x = X[row]
+        for j in range(len(x)):
+            mixed[j] = x[j] * signs[j]
+        mixed[len(x) :] = 0
+        transform(mixed, mixed, len(mixed), 1.0)
+        for column in range(0, k, LANES):
+            sums = splat(out.dtype.type(0))
+            for slot in range(len(values)):
+                value = _strip_of(values, slot, column)
+                if count(value == 0.0) == LANES:
+                    break
+                picked = take(mixed, _strip_of(positions, slot, column))
+                sums = fma(value.astype(out.dtype), picked, sums)
+            store(total, column, sums)
+        for j in range(k):
+            out[row, j] = total[j]

@@ -1,0 +1,184 @@
+"""The schemes of section 2 of Wójcik and Kurdziel (2018): pure functions from a key to a matrix.
+
+Each takes `(key, d, k)` and returns a `Projection` from d to k dimensions. The small function
+before a scheme is its only definition: XLA and the host kernels both compile it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+from jax import Array
+
+from rp_jax import hashing
+from rp_jax.errors import InputError, check_count
+from rp_jax.hashing import Words
+from rp_jax.projections.base import Projection
+from rp_jax.projections.forms import Generated, Hadamard, Scattered
+from rp_jax.sparse import MAX_DEVICE_FEATURES
+
+Scheme = Callable[[Array, int, int], Projection]
+
+MAX_FEATURES = 2**63
+MAX_DIM = 2**24
+
+_SIXTH, _THIRD = np.uint32(2**32 // 6), np.uint32(2**32 // 3)
+_seed_from, _fold_in = jax.jit(hashing.seed_from), jax.jit(hashing.fold_in)
+
+
+def _fields(key: Array, d: int, k: int, most: int = MAX_FEATURES) -> tuple[Array, int, int]:
+    return _seed_from(key), check_count("d", d, most=most), check_count("k", k, most=MAX_DIM)
+
+
+def gaussian(key: Array, d: int, k: int) -> Projection:
+    """Entries from N(0, 1/k). The classic choice, and the costliest: nnz · k."""
+    seed, d, k = _fields(key, d, k)
+    return Generated(seed, d, k, draw=hashing.normal_pair, parts=2, scale=math.sqrt(1 / k))
+
+
+def die(word: Array) -> Array:
+    """1, -1 or 0 with probabilities 1/6, 1/6 and 2/3, from the leading base-6 digit of `word`."""
+    one = (word - _SIXTH) & np.uint32(0x80000000) | 0x3F800000  # -1 where the difference wraps
+    return jnp.where(word < _THIRD, jax.lax.bitcast_convert_type(one, np.float32), 0.0)
+
+
+def dice(key: Words, counter: Array) -> tuple[Array, ...]:
+    """Eight throws from one word. Multiplying by six brings up the next digit."""
+    w = hashing.bits(key, counter)
+    first = die(w), die(w * 6), die(w * 6**2), die(w * 6**3)
+    return first + (die(w * 6**4), die(w * 6**5), die(w * 6**6), die(w * 6**7))  # noqa: RUF005
+
+
+def achlioptas(key: Array, d: int, k: int) -> Projection:
+    """Entries √(3/k) · {1, 0, -1} with probabilities {1/6, 2/3, 1/6}. As good as Gaussian."""
+    seed, d, k = _fields(key, d, k)
+    return Generated(seed, d, k, draw=dice, parts=8, scale=math.sqrt(3 / k))
+
+
+def after_a_gap(key: Words, slot: Any, start: Array, shape: Any) -> tuple[Array, Array]:
+    """The next of a row's independent nonzeros: the zeros before it are geometric in number."""
+    k, _, spread = shape
+    word = hashing.bits(key, slot)
+    gap = hashing.exponential(word) * spread
+    gap = jnp.where(gap < 2.0**31, gap, 2.0**31).astype(np.uint32)
+    return jnp.where(gap < k - start, start + gap, k), word
+
+
+def _density(value: float | None, default: float) -> float:
+    if value is not None and not 0 < value <= 1:
+        raise InputError(f"density must be above 0 and at most 1, got {value}")
+    return default if value is None else float(value)
+
+
+def _independent_signs(seed: Array, d: int, k: int, density: float, scale: float) -> Scattered:
+    """A `[d, k]` matrix whose entries are each ±`scale` with probability `density`, else zero."""
+    # Enough slots that a row runs out with probability below 1e-12.
+    mean = k * density
+    slots = np.arange(max(1, int(mean)), min(k, int(mean + 8 * math.sqrt(mean) + 16)) + 1)
+    enough = scipy.special.betainc(slots + 1, k - slots, density) < 1e-12
+    width = int(slots[np.argmax(enough)] if enough.any() else slots[-1])
+    return Scattered(seed, d, k, entry=after_a_gap, width=width, density=density, scale=scale)
+
+
+def li(key: Array, d: int, k: int, *, density: float | None = None) -> Projection:
+    """Li's very sparse matrix: entries √(s/k) · {1, 0, -1} with probabilities {1/2s, 1 - 1/s, 1/2s}.
+
+    A share exp(-k/s) of the features maps to nothing, 57% at the size of the url set. It suits
+    dense data; on sparse data prefer `sparse_jl` or `count_sketch`, which lose none.
+
+    Args:
+        key: A PRNG key.
+        d: Input dimension.
+        k: Output dimension.
+        density: 1/s. The default is the paper's 1/√d.
+    """
+    seed, d, k = _fields(key, d, k)
+    density = _density(density, 1 / math.sqrt(d))
+    return _independent_signs(seed, d, k, density, scale=math.sqrt(1 / (k * density)))
+
+
+def in_own_block(key: Words, slot: Any, start: Array, shape: Any) -> tuple[Array, Array]:
+    """A uniform column in the `slot`-th of `width` equal blocks of columns."""
+    k, width, _ = shape
+    first, stop = slot * k // width, (slot + 1) * k // width
+    word = hashing.bits(key, slot)
+    return first + hashing.below(word, stop - first), word
+
+
+def sparse_jl(key: Array, d: int, k: int, *, nonzeros: int | None = None) -> Projection:
+    """Kane and Nelson's sparse JL transform: each feature goes to a few distinct columns.
+
+    Nearly as cheap as `count_sketch`, and one collision does far less harm. A good default.
+
+    Args:
+        key: A PRNG key.
+        d: Input dimension.
+        k: Output dimension.
+        nonzeros: Entries ±1/√nonzeros in each row. The default is 4, or k if that is less.
+    """
+    seed, d, k = _fields(key, d, k)
+    s = check_count("nonzeros", min(4, k) if nonzeros is None else nonzeros, most=min(k, 255))
+    return Scattered(seed, d, k, entry=in_own_block, width=s, density=s / k, scale=math.sqrt(1 / s))
+
+
+def count_sketch(key: Array, d: int, k: int) -> Projection:
+    """R = DC: each feature is added, with a random sign, to one random column. The cheapest."""
+    return sparse_jl(key, d, k, nonzeros=1)
+
+
+@jax.jit
+def _sparse_gaussian(pattern: Scattered) -> tuple[Array, Array]:
+    """`pattern`ᵀ as `[width, d]` positions and values, each nonzero times a standard normal."""
+    ids = jnp.arange(pattern.d)
+    positions, values = pattern.entries(ids)
+    key = hashing.keys_of(hashing.fold_in(pattern.seed, 0), ids[None])
+    normals, _ = hashing.normal_pair(key, jnp.arange(pattern.width, dtype=jnp.uint32)[:, None])
+    return jnp.where(values.T == 0, 0, positions.T), values.T * normals
+
+
+def srht(key: Array, d: int, k: int, *, density: float | None = None) -> Projection:
+    """Ailon and Chazelle's R = DHP/√k: random signs, a Hadamard transform, a sparse Gaussian matrix.
+
+    Input is padded with zeros to a power of two t, and H is orthonormal.
+
+    Args:
+        key: A PRNG key.
+        d: Input dimension, below 2³¹.
+        k: Output dimension.
+        density: q, the share of the entries of P that are drawn from N(0, 1/q). The default
+            32/t keeps the spread of ‖xR‖² within 3% of a Gaussian matrix's.
+    """
+    seed, d, k = _fields(key, d, k, most=MAX_DEVICE_FEATURES)
+    t = 1 << (d - 1).bit_length()
+    q = _density(density, min(1.0, 32 / t))
+    pattern = _independent_signs(_fold_in(seed, 0), k, t, q, scale=math.sqrt(1 / (k * t * q)))
+    return Hadamard(seed, d, k, *_sparse_gaussian(pattern))
+
+
+SCHEMES: dict[str, Scheme] = {
+    scheme.__name__: scheme  # type: ignore[misc]
+    for scheme in (gaussian, achlioptas, li, srht, count_sketch, sparse_jl)
+}
+
+
+def scheme_named(name: str) -> Scheme:
+    """The scheme called `name`."""
+    if not isinstance(name, str) or name not in SCHEMES:
+        raise InputError(f"unknown scheme {name!r}; choose from {', '.join(SCHEMES)}")
+    return SCHEMES[name]
+
+
+def jl_dimension(n: int, eps: float = 0.1) -> int:
+    """A k at which a Gaussian or Achlioptas matrix can keep all of n points' squared distances
+    within 1 ± `eps`: 4 ln n / (eps²/2 - eps³/3), by Dasgupta and Gupta (2003).
+
+    It is a worst-case bound. Classifiers usually do well with far less.
+    """
+    if not 0 < eps < 1:
+        raise InputError(f"eps must be between 0 and 1, got {eps}")
+    n = check_count("n", n, most=MAX_FEATURES)
+    return max(1, math.ceil(4 * math.log(n) / (eps**2 / 2 - eps**3 / 3)))
