@@ -75,6 +75,10 @@ class Csr(NamedTuple):
         """A copy of the given rows."""
         return Csr(*_take(self, np.asarray(rows, np.int64)))
 
+    def keep(self, mask: np.ndarray) -> "Csr":
+        """Only the entries where `mask`, of length `nnz`, is true."""
+        return self.trimmed() if mask.all() else Csr(*_keep(self.trimmed(), mask))
+
     def trimmed(self) -> "Csr":
         """A view whose `ids` and `values` hold these rows' entries and no others."""
         first, last = self.indptr[0], self.indptr[-1]
@@ -109,6 +113,18 @@ def _take(X: Csr, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
         for j in range(np.uintp(indptr[i + 1] - indptr[i])):
             ids[to + j], values[to + j] = X.ids[source + j], X.values[source + j]
     return indptr, ids, values
+
+
+@kernel
+def _keep(X: Csr, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    indptr, ids, values = np.zeros_like(X.indptr), np.empty_like(X.ids), np.empty_like(X.values)
+    kept = np.uintp(0)
+    for row in range(len(indptr) - 1):
+        for j in range(np.uintp(X.indptr[row]), np.uintp(X.indptr[row + 1])):
+            ids[kept], values[kept] = X.ids[j], X.values[j]
+            kept += np.uintp(mask[j])
+        indptr[row + 1] = kept
+    return indptr, ids[:kept], values[:kept]
 
 
 def check_real(X: Any) -> None:

@@ -1,11 +1,12 @@
 """Host rows to batches of a few fixed shapes."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rp_jax.host.runtime import kernel
+from rp_jax.data.ids import distinct_ids
 from rp_jax.sparse import Csr, GroupedRows, SparseRows, bucket, padded
 
 _MOST_ROWS, _MOST_NONZEROS = 1024, 1 << 17  # of a batch for prediction
@@ -19,25 +20,6 @@ class Batch(NamedTuple):
     weight: Any
 
 
-@kernel
-def distinct_ids(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique(ids, return_inverse=True)` in order of first appearance, by hashing."""
-    shift = 63
-    while 1 << (64 - shift) < 2 * len(ids):
-        shift -= 1
-    table = np.full(1 << (64 - shift), -1, np.int32)
-    distinct, inverse, count = np.empty_like(ids), np.empty(len(ids), np.int32), 0
-    for i, feature in enumerate(ids):
-        at = np.intp((np.uint64(feature) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(shift))
-        while table[at] >= 0 and distinct[table[at]] != feature:
-            at = (at + 1) & (len(table) - 1)
-        if table[at] < 0:
-            table[at], distinct[count] = count, feature
-            count += 1
-        inverse[i] = table[at]
-    return distinct[:count], inverse
-
-
 class Batches:
     """Shuffled training batches of equal size.
 
@@ -49,7 +31,8 @@ class Batches:
         weight: Each row's weight in the loss.
         d: The width of the rows.
         size: Rows in a batch, if there are that many.
-        seed: With the epoch, it fixes the order.
+        dropout: The share of sparse rows' nonzeros to leave out. Done here, it saves their work.
+        seed: With the epoch, it fixes the order and the dropout.
     """
 
     def __init__(
@@ -60,29 +43,39 @@ class Batches:
         *,
         d: int,
         size: int,
+        dropout: float = 0.0,
         seed: int,
     ) -> None:
         self._X, self._y, self._weight = X, y.astype(np.int32), weight.astype(np.float32)
-        self._shape, self._seed = (min(size, len(y)), d), seed
+        self._shape, self._dropout, self._seed = (min(size, len(y)), d), dropout, seed
         if isinstance(X, Csr):
             # Room for nearly every batch. A larger one doubles it, and compiles once more.
-            lengths, size = np.diff(X.indptr), self._shape[0]
-            spread = 4.5 * lengths.std() * (size * (1 - size / len(y))) ** 0.5
-            self._capacity = _rounded(size * lengths.mean() + spread)
-            sample = [len(distinct_ids(X.take(rows).ids)[0]) for rows in self._order(0)[:16]]
-            self._distinct = min(d, _rounded(1.03 * np.mean(sample) + 4.5 * np.std(sample)))
+            lengths, size = (1 - dropout) * np.diff(X.indptr), self._shape[0]
+            variance = lengths.var() * (1 - size / len(y)) + dropout * lengths.mean()
+            self._capacity = rounded(size * lengths.mean() + 4.5 * (size * variance) ** 0.5)
+            sample = [part.ids for _, part in itertools.islice(self._parts(0), 16)]
+            share = sum(len(distinct_ids(ids)[0]) for ids in sample) / max(sum(map(len, sample)), 1)
+            self._distinct = min(d, self._capacity, rounded(1.05 * share * self._capacity + 64))
 
     def __len__(self) -> int:
         return len(self._y) // self._shape[0]
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
-        for rows in self._order(epoch):
-            x = self._grouped(self._X.take(rows)) if isinstance(self._X, Csr) else self._X[rows]
-            yield Batch(x, self._y[rows], self._weight[rows])
+        for rows, x in self._parts(epoch):
+            yield Batch(
+                self._grouped(x) if isinstance(x, Csr) else x, self._y[rows], self._weight[rows]
+            )
 
-    def _order(self, epoch: int) -> np.ndarray:
-        order = np.random.default_rng([self._seed, epoch]).permutation(len(self._y))
-        return order[: len(self) * self._shape[0]].reshape(len(self), -1)
+    def _parts(self, epoch: int) -> Iterator[tuple[np.ndarray, Any]]:
+        rng = np.random.default_rng([self._seed, epoch])
+        for rows in rng.permutation(len(self._y))[: len(self) * self._shape[0]].reshape(
+            len(self), -1
+        ):
+            x = self._X.take(rows) if isinstance(self._X, Csr) else self._X[rows]
+            if self._dropout and isinstance(x, Csr):
+                x = x.keep(rng.random(x.nnz, np.float32) >= self._dropout)
+                x.values[:] /= 1 - self._dropout
+            yield rows, x
 
     def _grouped(self, X: Csr) -> GroupedRows:
         distinct, inverse = distinct_ids(X.ids)
@@ -97,7 +90,7 @@ class Batches:
         return GroupedRows(x.rows, x.ids, x.values, x.shape, *groups)
 
 
-def _rounded(size: float) -> int:
+def rounded(size: float) -> int:
     """Up to a number with four significant bits, so that like data gives like shapes."""
     unit = 1 << max(int(size).bit_length() - 4, 4)
     return (int(size) // unit + 1) * unit

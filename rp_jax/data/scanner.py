@@ -37,7 +37,7 @@ def _starts_with(text: np.ndarray, i: int, prefix: tuple[int, ...]) -> bool:
 
 @inline
 def _ends_row(byte: int) -> bool:
-    return byte == _LF or byte == _CR or byte == _HASH  # noqa: SIM109
+    return byte == _LF or byte == _CR or byte == _HASH
 
 
 @inline

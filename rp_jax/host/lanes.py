@@ -110,6 +110,7 @@ _elementwise(operator.xor, _instruction("", "xor", "xor"))
 _elementwise(operator.lshift, _instruction("", "shl", "shl"))
 _elementwise(operator.rshift, _instruction("", "ashr", "lshr"))
 _elementwise(operator.lt, _comparison("<"), compares=True)
+_elementwise(operator.gt, _comparison(">"), compares=True)
 _elementwise(operator.eq, _comparison("=="), compares=True)
 _elementwise(hashing.times, _instruction("fmul"))  # LLVM fuses only when it is asked to
 

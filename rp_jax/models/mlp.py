@@ -38,7 +38,6 @@ class Network(nnx.Module):
     Args:
         projection: The first layer. A fixed one is applied by `prepare`, outside the training step.
         sizes: The projection's k, the hidden layers' sizes, and the number of logits.
-        feature_dropout: Share of the input's nonzeros dropped before a fine-tuned projection.
         input_dropout: Share of the projection's outputs dropped.
         hidden_dropout: Share of each hidden layer's outputs dropped.
         rngs: For the initial weights.
@@ -49,7 +48,6 @@ class Network(nnx.Module):
         projection: FixedProjection | FineTunedProjection,
         sizes: Sequence[int],
         *,
-        feature_dropout: float = 0.0,
         input_dropout: float = 0.0,
         hidden_dropout: float = 0.0,
         rngs: nnx.Rngs,
@@ -61,7 +59,6 @@ class Network(nnx.Module):
             nnx.Linear(*shape, kernel_init=_normal(gain), rngs=rngs)
             for shape, gain in zip(shapes, gains, strict=True)
         )
-        self.feature_dropout = feature_dropout
         self.input_dropout, self.hidden_dropout = input_dropout, hidden_dropout
 
     def prepare(self, X: Csr) -> Any:
@@ -71,9 +68,8 @@ class Network(nnx.Module):
     def __call__(self, x: Any, seed: Array | None = None) -> Array:
         """Logits for a batch of prepared rows. Training passes a `hashing` seed for the dropout."""
         if isinstance(self.projection, FineTunedProjection):
-            values = dropout(x.values[None], self.feature_dropout, seed, 0)[0]
-            x = self.projection(x.replace(values=values), use_running_average=seed is None)
-        x = dropout(x, self.input_dropout, seed, 1)
+            x = self.projection(x, use_running_average=seed is None)
+        x = dropout(x, self.input_dropout, seed, 0)
         for i, layer in enumerate(self.layers[:-1]):
-            x = dropout(nnx.relu(layer(x)), self.hidden_dropout, seed, 2 + i)
+            x = dropout(nnx.relu(layer(x)), self.hidden_dropout, seed, 1 + i)
         return self.layers[-1](x)

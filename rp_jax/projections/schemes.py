@@ -164,6 +164,9 @@ SCHEMES: dict[str, Scheme] = {
     for scheme in (gaussian, achlioptas, li, srht, count_sketch, sparse_jl)
 }
 
+SPARSE_SCHEMES = ("count_sketch", "sparse_jl", "li")
+"""Those whose weights can be fine-tuned."""
+
 
 def scheme_named(name: str) -> Scheme:
     """The scheme called `name`."""

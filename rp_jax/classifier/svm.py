@@ -5,6 +5,8 @@ loss. Here each SIMD lane solves its own problem, so one pass over the rows serv
 combinations of class and C.
 """
 
+from collections.abc import Iterator, Sequence
+
 import jax.numpy as jnp
 import numpy as np
 
@@ -14,6 +16,7 @@ from rp_jax.sparse import Csr
 
 _TOLERANCE = 0.1
 _MOST_PASSES = 30
+_CHEAP = 10**7  # nonzeros visited; small inputs may take more passes, up to this much work
 
 
 @kernel
@@ -41,11 +44,11 @@ def _descend(
         )
         curvature = ridge + square
         new = old - (sign * score - 1.0 + ridge * old) / curvature
-        new = jnp.where(0.0 < new, new, 0.0)
+        new = jnp.where(new > 0.0, new, 0.0)
         change = (new - old) * sign
         if count(change == 0.0) == LANES:
             continue
-        unsettled += count(_TOLERANCE**2 < change * change * curvature * curvature)
+        unsettled += count(change * change * curvature * curvature > _TOLERANCE**2)
         store(alpha, row * LANES, new)
         store(w, bias_at, load(w, bias_at) + change)
         for j in range(len(ids)):
@@ -53,33 +56,45 @@ def _descend(
     return unsettled
 
 
-def solve(X: Csr, d: int, positive: np.ndarray, C: np.ndarray) -> np.ndarray:
-    """Minimises ‖w‖²/2 + Σ C·max(0, 1 - y·w·(x, 1))² for up to `LANES` problems at once.
-
-    Args:
-        X: Float32 rows with ids below `d`.
-        d: The number of features.
-        positive: `[n, problems]`, true where y is +1.
-        C: `[n, problems]`, positive.
-
-    Returns:
-        `[d + 1, problems]`, with the biases last.
-    """
+def _solve(X: Csr, d: int, positive: np.ndarray, C: np.ndarray) -> np.ndarray:
+    """`[d + 1, problems]` from `[n, problems]` labels and costs, for at most `LANES` problems."""
     spare = ((0, 0), (0, LANES - C.shape[1]))
     signs = np.pad(np.where(positive, 1, -1), spare, "edge").astype(np.float32, order="C")
     ridges = np.pad(0.5 / C, spare, "edge").astype(np.float32, order="C")
     alpha, w = np.zeros_like(signs), aligned_empty((d + 1, LANES), np.dtype(np.float32))
     w[:] = 0
     rng = np.random.default_rng(0)
-    for _ in range(_MOST_PASSES):
+    for _ in range(max(_MOST_PASSES, min(1000, _CHEAP // (X.nnz + X.n)))):
         if _descend(X, rng.permutation(X.n), signs, ridges, alpha, w) <= X.n * LANES // 200:
             break
-    return w[:, : C.shape[1]]
+    return np.ascontiguousarray(w[:, : C.shape[1]])
+
+
+def solve(
+    X: Csr, y: np.ndarray, weight: np.ndarray, *, d: int, classes: int, C: Sequence[float]
+) -> Iterator[np.ndarray]:
+    """Minimises ‖w‖²/2 + C Σ weight · max(0, 1 - y w·(x, 1))², each class against the rest.
+
+    Args:
+        X: Float32 rows with ids below `d`.
+        y: Class indices.
+        weight: Of each row.
+        d: The number of features.
+        classes: With two there is one problem, for class 1.
+        C: The values to solve for.
+
+    Yields:
+        `[d + 1, problems]` weights with the biases last. Joined, they run by C, then by class.
+    """
+    problems = np.array([(c, label) for c in C for label in range(classes == 2, classes)])
+    for start in range(0, len(problems), LANES):
+        cost, label = problems[start : start + LANES].T
+        yield _solve(X, d, y[:, None] == label, weight[:, None] * cost)
 
 
 @kernel
 def scores(X: Csr, w: np.ndarray) -> np.ndarray:
-    """`[n, problems]` for weights as `solve` returns them."""
+    """`[n, problems]` for weights as `solve` yields them."""
     out = np.empty((len(X.indptr) - 1, w.shape[1]), np.float32)
     for row in range(len(out)):
         out[row] = w[-1]

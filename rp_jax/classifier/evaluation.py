@@ -1,0 +1,85 @@
+"""How good a classifier is on labelled rows."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import sklearn.metrics
+
+from rp_jax.classifier.labels import class_indices
+from rp_jax.classifier.model import Classifier
+from rp_jax.data.libsvm import Block
+
+TITLES = {"model": "model", "network": "network alone", "baseline": "linear baseline"}
+
+_FALSE_POSITIVE_RATES = {"detection_at_1pct": 0.01, "detection_at_0.1pct": 0.001}
+
+
+class Evaluation(NamedTuple):
+    """Class indices, each blend's `[n, classes]` log-probabilities, and the share of unseen ids."""
+
+    y: np.ndarray
+    log_p: dict[str, np.ndarray]
+    unseen_share: float = 0.0
+
+    def roc(self, blend: str) -> tuple[np.ndarray, np.ndarray] | None:
+        """False and true positive rates for the last class, or with more than two, pooled."""
+        log_p = self.log_p[blend]
+        if log_p.shape[1] == 2:
+            truth, score = self.y == 1, log_p[:, 1] - log_p[:, 0]
+        else:
+            truth, score = (self.y[:, None] == np.arange(log_p.shape[1])).ravel(), log_p.ravel()
+        if truth.all() or not truth.any():
+            return None
+        return sklearn.metrics.roc_curve(truth, score, drop_intermediate=False)[:2]
+
+    def metrics(self, blend: str) -> dict[str, float | None]:
+        """Error, log loss, AUC and detection rates. The last three are `None` without both classes."""
+        log_p, roc = self.log_p[blend], self.roc(blend)
+        return {
+            "error": float(np.mean(log_p.argmax(axis=1) != self.y)),
+            "loss": -float(log_p[np.arange(len(self.y)), self.y].mean()),
+            "auc": float(sklearn.metrics.auc(*roc)) if roc else None,
+        } | {
+            name: float(roc[1][roc[0] <= rate].max()) if roc else None
+            for name, rate in _FALSE_POSITIVE_RATES.items()
+        }
+
+    def summary(self, part: str) -> dict[str, Any]:
+        """Every blend's metrics as in results.json: `test_error`, `baseline_test_error`, ..."""
+        return {f"{part}_rows": len(self.y)} | {
+            f"{part}_{name}" if blend == "model" else f"{blend}_{part}_{name}": value
+            for blend in self.log_p
+            for name, value in self.metrics(blend).items()
+        }
+
+    def table(self) -> list[list[str]]:
+        """The metrics for people to read: a header, then a row for each blend."""
+        rows = [["", "error", "log loss", "AUC", "detected at 1% FP", "at 0.1% FP"]]
+        for blend in self.log_p:
+            cells = zip(
+                self.metrics(blend).values(), (".2%", ".4f", ".4f", ".1%", ".1%"), strict=True
+            )
+            rows.append([TITLES[blend], *("-" if x is None else format(x, f) for x, f in cells)])
+        return rows
+
+    def confusion(self) -> np.ndarray:
+        """`[true, predicted]` counts."""
+        log_p = self.log_p["model"]
+        size = log_p.shape[1]
+        return np.bincount(self.y * size + log_p.argmax(axis=1), minlength=size**2).reshape(
+            size, size
+        )
+
+
+def evaluate(model: Classifier, blocks: Iterable[Block], name: str) -> Evaluation:
+    """Scores labelled rows a block at a time. `name` is for errors."""
+    ys, parts, rows, unseen, nnz = [], [], 0, 0, 0
+    for X, y in blocks:
+        ys.append(class_indices(model.classes, y, name, rows))
+        scores = model.scores(X)
+        parts.append(scores.values)
+        rows, unseen, nnz = rows + X.n, unseen + scores.unseen, nnz + X.nnz
+    values = np.concatenate(parts, axis=1)
+    log_p = {name: blend.log_probabilities(values) for name, blend in model.blends.items()}
+    return Evaluation(np.concatenate(ys), log_p, unseen / max(nnz, 1))

@@ -1,0 +1,115 @@
+"""A user's rows, from a file in any format we read or from an array."""
+
+import os
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from rp_jax.data.dataset import Dataset, Examples
+from rp_jax.data.libsvm import Block, joined, reading, stream_libsvm
+from rp_jax.errors import InputError
+from rp_jax.sparse import Csr, check_real, check_rows
+
+_BLOCK_NUMBERS = 1 << 22
+_ROWS, _LABELS = ("X", "x"), ("y", "Y", "labels")
+
+
+def as_rows(X: Any, *, first_row: int = 0) -> Csr:
+    """Checked float32 rows, without repeated ids or stored zeros, from SciPy or NumPy input."""
+    if isinstance(X, Csr):
+        return X
+    if scipy.sparse.issparse(X) and not (X := X.tocsr()).has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    indptr, ids, values = Csr.of(X).trimmed()
+    with np.errstate(over="ignore"):  # What overflows is refused as infinite.
+        rows = Csr(indptr, ids, values.astype(np.float32, copy=False))
+    check_rows(rows, 2**63, first_row=first_row)
+    return rows.keep(rows.values != 0)
+
+
+def stream(
+    path: str, *, need_labels: bool, part: str = "test", dense: bool = False
+) -> Iterator[Block]:
+    """Yields the rows of LIBSVM text, a .npy or a .npz file in blocks, with NaN for missing labels.
+
+    A .npz holds a SciPy matrix or `X`, with `y`; or `x_train`, `y_train`, `x_test` and `y_test`, of
+    which `part` picks two. Without `y`, the labels are in NAME.labels.npy beside the file.
+    With `dense`, blocks of a dense array stay as they are, unchecked.
+    """
+    if Path(path).suffix.lower() not in (".npy", ".npz"):
+        yield from stream_libsvm(path, need_labels=need_labels)
+        return
+    X, y = _arrays(Path(path), part)
+    if y is None and need_labels:
+        raise InputError(f"{path}: no labels; save them as {_labels_beside(Path(path))}")
+    try:
+        check_real(X)
+        if not X.shape[0]:
+            raise InputError("the file has no rows")
+        y = np.full(X.shape[0], np.nan) if y is None else y.ravel()
+        if len(y) != X.shape[0]:
+            raise InputError(f"{X.shape[0]:,} rows but {len(y):,} labels")
+        step = max(1, _BLOCK_NUMBERS * len(y) // max(X.size, 1))
+        for start in range(0, len(y), step):
+            rows = X[start : start + step]
+            keep = dense and isinstance(X, np.ndarray)
+            yield rows if keep else as_rows(rows, first_row=start), y[start : start + step]
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _labels_beside(path: Path) -> Path:
+    return path.with_suffix(".labels.npy")
+
+
+def _arrays(path: Path, part: str) -> tuple[Any, np.ndarray | None]:
+    with reading(str(path)):
+        stored = np.load(path, mmap_mode="r")
+        if isinstance(stored, np.ndarray):
+            X, y = stored, None
+        else:
+            with stored:
+                X, y = (_first_of(stored, names, part) for names in (_ROWS, _LABELS))
+                if "format" in stored:
+                    X = scipy.sparse.load_npz(path).tocsr()
+                elif X is None:
+                    raise InputError(f"{path}: expected X or x_{part}, found {', '.join(stored)}")
+        if y is None and _labels_beside(path).exists():
+            y = np.load(_labels_beside(path))
+    return (X.reshape(len(X), -1) if X.ndim > 2 else X), y
+
+
+def _first_of(stored: Any, names: tuple[str, ...], part: str) -> np.ndarray | None:
+    keys = (key for name in names for key in (f"{name}_{part}", name))
+    return next((stored[key] for key in keys if key in stored), None)
+
+
+def read(path: str | os.PathLike[str], part: str = "test") -> Examples:
+    """All the labelled rows of a file."""
+    return Examples(*joined(list(stream(str(path), need_labels=True, part=part))), str(path))
+
+
+def own_files(train: str, test: str) -> Dataset:
+    """A training file and, if `test` is not empty or the first holds one, a test set."""
+    examples = read(train, "train")
+    if not test and Path(train).suffix.lower() == ".npz":
+        with zipfile.ZipFile(train) as archive:
+            test = train if {f"{x}_test.npy" for x in _ROWS} & set(archive.namelist()) else ""
+    return Dataset(examples, read(test) if test else None)
+
+
+def gathered(blocks: Iterable[Block], nonzeros: int = 1 << 21) -> Iterator[Block]:
+    """Small sparse blocks joined until they hold `nonzeros`, since large ones project faster."""
+    held: list[Block] = []
+    for block in blocks:
+        held.append(block)
+        if not isinstance(block[0], Csr) or sum(X.nnz + X.n for X, _ in held) >= nonzeros:
+            yield held[0] if len(held) == 1 else joined(held)
+            held = []
+    if held:
+        yield joined(held)

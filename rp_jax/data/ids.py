@@ -1,0 +1,75 @@
+"""Numbering the distinct ids of sparse rows, with a hash table. Memory follows the ids seen."""
+
+import functools
+
+import numpy as np
+
+from rp_jax.host.lanes import inline
+from rp_jax.host.runtime import kernel
+from rp_jax.sparse import Csr
+
+
+@inline
+def _slot(table: np.ndarray, distinct: np.ndarray, feature: int) -> int:
+    """Where `feature` is in the table, or the empty slot where it would go."""
+    at = np.intp((np.uint64(feature) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32))
+    at &= len(table) - 1
+    while table[at] >= 0 and distinct[table[at]] != feature:
+        at = (at + 1) & (len(table) - 1)
+    return at
+
+
+@kernel
+def _table(distinct: np.ndarray, room: int) -> np.ndarray:
+    size = 16
+    while size < 2 * room:
+        size *= 2
+    table = np.full(size, -1, np.int32)
+    for number in range(len(distinct)):
+        table[_slot(table, distinct, distinct[number])] = number
+    return table
+
+
+@kernel
+def distinct_ids(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique(ids, return_inverse=True)`, but in order of first appearance."""
+    distinct, inverse, count = np.empty(len(ids), np.int64), np.empty(len(ids), np.int32), 0
+    table = _table(distinct[:0], min(len(ids), 1 << 16))
+    for i, feature in enumerate(ids):
+        at = _slot(table, distinct, feature)
+        inverse[i] = table[at]
+        if table[at] < 0:
+            inverse[i] = table[at] = count
+            distinct[count] = feature
+            count += 1
+            if 2 * count > len(table):
+                table = _table(distinct[:count], 2 * count)
+    return distinct[:count].copy(), inverse
+
+
+@kernel
+def _numbers(table: np.ndarray, distinct: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    numbers = np.empty(len(ids), np.int32)
+    for i, feature in enumerate(ids):
+        numbers[i] = table[_slot(table, distinct, feature)]
+    return numbers
+
+
+class Vocabulary:
+    """The ids that training saw. `ids[j]` is the id of feature j."""
+
+    def __init__(self, ids: np.ndarray) -> None:
+        self.ids = ids
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @functools.cached_property
+    def _table(self) -> np.ndarray:
+        return _table(self.ids, len(self.ids))
+
+    def encode(self, X: Csr) -> Csr:
+        """X with ids numbered from zero. Unseen ids add only noise, so they are dropped."""
+        indptr, ids, values = X.trimmed()
+        numbers = _numbers(self._table, self.ids, ids)
+        return Csr(indptr, numbers, values).keep(numbers >= 0)

@@ -1,0 +1,168 @@
+"""scikit-learn fronts for `project` and for the pipeline behind `rp-jax train`."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rp_jax.classifier.fitting import train
+from rp_jax.config import default_config, recipe_of, updated, validated
+from rp_jax.data.dataset import Examples
+from rp_jax.data.files import as_rows
+from rp_jax.projections.host import project
+from rp_jax.projections.schemes import SPARSE_SCHEMES, jl_dimension, scheme_named
+
+_INPUT = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+def _seed(random_state: Any) -> int:
+    """An integer seeds as it does elsewhere in rp_jax."""
+    if isinstance(random_state, int | np.integer) and 0 <= random_state < 2**31:
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Reduces dimension without storing a matrix. The output is dense, and float32 stays float32.
+
+    Args:
+        n_components: k. "auto" takes the Johnson-Lindenstrauss bound for the rows given to `fit`,
+            or the number of features if that is less.
+        scheme: "sparse_jl", "count_sketch", "li", "srht", "achlioptas" or "gaussian".
+        eps: The distortion that "auto" allows.
+        scheme_options: Keywords for the scheme, such as `{"nonzeros": 8}`.
+        random_state: As in scikit-learn.
+
+    Attributes:
+        projection_: The `rp_jax.Projection`.
+        n_components_: Its k.
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        scheme: str = "sparse_jl",
+        eps: float = 0.1,
+        scheme_options: Mapping[str, Any] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.scheme = scheme
+        self.eps = eps
+        self.scheme_options = scheme_options
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        n, d = validate_data(self, X, **_INPUT).shape
+        k: Any = (
+            min(d, jl_dimension(max(n, 2), self.eps))
+            if self.n_components == "auto"
+            else self.n_components
+        )
+        key = jax.random.key(_seed(self.random_state))
+        self.projection_ = scheme_named(self.scheme)(key, d, k, **self.scheme_options or {})
+        self.n_components_ = self._n_features_out = self.projection_.k
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        X = validate_data(
+            self, X, reset=False, ensure_all_finite=False, **_INPUT
+        )  # `project` checks
+        return project(self.projection_, X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class RPClassifier(ClassifierMixin, BaseEstimator):
+    """A random projection network blended with linear SVMs, as `rp-jax train` makes.
+
+    An argument left as `None` takes the default of its config field.
+
+    Args:
+        n_components: `projection.dim`.
+        scheme: `projection.scheme`. A dense scheme makes the projection fixed.
+        hidden_layer_sizes: `model.hidden`.
+        epochs: `train.epochs`, the most to run.
+        class_weight: "balanced", or a mapping from labels to weights.
+        config: Any other fields by dotted name, such as `{"linear": "off"}`.
+        random_state: As in scikit-learn.
+        verbose: Whether to show progress.
+
+    Attributes:
+        model_: The `rp_jax.Classifier`.
+        history_: The network's learning curve.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        scheme: str | None = None,
+        hidden_layer_sizes: tuple[int, ...] | None = None,
+        epochs: int | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        config: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.scheme = scheme
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.epochs = epochs
+        self.class_weight = class_weight
+        self.config = config
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any) -> Self:
+        fields = {
+            "projection.dim": self.n_components,
+            "projection.scheme": self.scheme,
+            "projection.mode": None if self.scheme in (None, *SPARSE_SCHEMES) else "fixed",
+            "model.hidden": self.hidden_layer_sizes,
+            "train.epochs": self.epochs,
+            "seed": _seed(self.random_state),
+            "verbose": bool(self.verbose),
+        }
+        fields = {name: value for name, value in fields.items() if value is not None}
+        recipe = recipe_of(validated(updated(default_config(), fields | dict(self.config or {}))))
+        if self.class_weight is not None:
+            recipe = dataclasses.replace(recipe, class_weights=self.class_weight)
+        X, y = validate_data(self, X, y, **_INPUT)
+        check_classification_targets(y)
+        self.model_, self.history_, _ = train(Examples(as_rows(X), y, "y"), recipe, d=X.shape[1])
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.model_.predict_log_proba(validate_data(self, X, reset=False, **_INPUT))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -1,0 +1,38 @@
+"""Runs a config: python -m rp_jax.main --config=configs/NAME.py [--config.FIELD=VALUE ...]"""
+
+import json
+import sys
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import app, flags
+
+from rp_jax import pipeline
+from rp_jax.config import flattened, from_file, with_flags
+from rp_jax.errors import InputError
+from rp_jax.terminal import short_errors
+
+_CONFIG = flags.DEFINE_string("config", None, "A Python file with a get_config().")
+_WORKDIR = flags.DEFINE_string("workdir", None, "Default: runs/NAME-DIGEST, one for each config.")
+
+
+def main(argv: Sequence[str]) -> None:
+    if _CONFIG.value is None:
+        raise InputError("give a config, such as --config=configs/demo.py")
+    config = with_flags(from_file(_CONFIG.value), argv[1:])
+    digest = zlib.crc32(json.dumps(flattened(config), sort_keys=True).encode())
+    pipeline.run(config, _WORKDIR.value or f"runs/{Path(_CONFIG.value).stem}-{digest:08x}")
+
+
+def _parse(argv: list[str]) -> list[str]:
+    try:
+        app.define_help_flags()
+        return flags.FLAGS(argv, known_only=True)
+    except flags.Error as error:
+        raise InputError(str(error)) from None
+
+
+if __name__ == "__main__":
+    with short_errors():
+        main(_parse(sys.argv))  # `app.run` would also turn on JAX's informational logs.

@@ -1,0 +1,90 @@
+"""A run's folder: who may write to it, and what it holds."""
+
+import contextlib
+import csv
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from rp_jax.atomic import replacing
+from rp_jax.classifier import storage
+from rp_jax.classifier.model import Classifier
+from rp_jax.errors import InputError
+
+CONFIG, CURVE, MODEL, REPORT, RESULTS = FILES = (
+    "config.json",
+    "curve.csv",
+    "model.npz",
+    "report.html",
+    "results.json",
+)
+
+
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Creates `folder` and keeps other runs out of it."""
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"{folder}: another run is using this workdir") from None
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be a workdir: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def check_same_run(folder: Path, fields: dict[str, Any]) -> None:
+    """Refuses a folder with files of ours, unless its config agrees with these dotted `fields`."""
+    if not (found := [name for name in FILES if (folder / name).exists()]):
+        return
+    try:
+        old = dict(json.loads((folder / CONFIG).read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError):
+        old = {}
+    if "data.fingerprint" not in old:
+        raise InputError(f"{folder} already holds {found[0]}; choose another workdir")
+    new = json.loads(json.dumps(fields))
+    changed = [name for name in new if old.get(name, new[name]) != new[name] and name != "verbose"]
+    if changed:
+        how = ", ".join(
+            "the data has changed" if name == "data.fingerprint" else f"{name} was {old[name]!r}"
+            for name in changed
+        )
+        raise InputError(
+            f"{folder} holds a different run ({how}); choose another workdir or delete it"
+        )
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def write_curve(path: Path, curve: list[dict[str, float]]) -> None:
+    with replacing(path) as file:
+        writer = csv.DictWriter(file, curve[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(curve)
+
+
+def save(model: Classifier, path: Path) -> None:
+    with replacing(path, "wb") as file:
+        storage.write(model, file)
+
+
+def load(workdir: str | os.PathLike[str]) -> Classifier:
+    """The model that a run left in `workdir`. The path of a model file works too."""
+    path = Path(workdir) / MODEL if Path(workdir).is_dir() else Path(workdir)
+    try:
+        with path.open("rb") as file:
+            return storage.read(file, str(path))
+    except OSError as error:
+        raise InputError(f"{path}: no trained model: {error.strerror}") from None

@@ -1,0 +1,55 @@
+"""Small data and shortcuts that several test files share."""
+
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import scipy.sparse
+
+import rp_jax as rp
+from rp_jax import cli
+from rp_jax.config import updated
+
+KEY = jax.random.key(0)
+
+QUICK = {"projection.dim": 32, "model.hidden": (16,), "train.epochs": 4, "verbose": False}
+QUICK_FLAGS = [f"--config.{name}={value}" for name, value in QUICK.items()]
+
+
+def quick_config(**changes):
+    changes = {name.replace("__", "."): value for name, value in changes.items()}
+    return updated(rp.default_config(), QUICK | changes)
+
+
+def random_rows(n, d, density=0.1, seed=0, dtype=np.float32):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, d)) * (rng.random((n, d)) < density)
+    return scipy.sparse.csr_matrix(X.astype(dtype))
+
+
+def documents(n, classes=2, d=600, seed=0):
+    """Bags of 12 words. Three of them, on average, come from the 20 that belong to the class."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(n) % classes
+    topical = 20 * y[:, None] + rng.integers(1, 21, (n, 12))
+    ids = np.where(rng.random((n, 12)) < 0.25, topical, rng.integers(100, d, (n, 12)))
+    rows = np.repeat(np.arange(n), 12)
+    return scipy.sparse.csr_matrix((np.ones(12 * n, np.float32), (rows, ids.ravel())), (n, d)), y
+
+
+def libsvm_text(X, y=None, offset=0):
+    lines = []
+    for i, row in enumerate(X):
+        entries = [f"{offset + int(j)}:{v:.9g}" for j, v in zip(row.indices, row.data, strict=True)]
+        lines.append(" ".join(entries if y is None else [str(y[i]), *entries]))
+    return "\n".join(lines) + "\n"
+
+
+def rp_jax(*arguments):
+    cli.main([str(argument) for argument in arguments])
+
+
+def python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=280, **options)

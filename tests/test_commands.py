@@ -1,0 +1,247 @@
+"""The command line, end to end."""
+
+import csv
+import io
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import rp_jax as rp
+from rp_jax import workdir as folders
+from rp_jax.projections.schemes import SCHEMES
+from tests.support import (
+    QUICK_FLAGS,
+    documents,
+    libsvm_text,
+    python,
+    quick_config,
+    random_rows,
+    rp_jax,
+)
+
+OFFSET = 2**63 - 600  # so that the last id is the largest there is
+MODELS = Path(__file__).with_name("models")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    (X, y), (new, truth) = documents(600), documents(200, seed=1)
+    (folder / "train.svm").write_text(libsvm_text(X, 2 * y - 1, OFFSET))
+    (folder / "test.svm").write_text(libsvm_text(new, 2 * truth - 1, OFFSET))
+    (folder / "new.svm").write_text(libsvm_text(new, None, OFFSET))
+    rp_jax(*training(folder))
+    return folder
+
+
+def training(folder, *flags):
+    files = folder / "train.svm", "--test", folder / "test.svm", "--workdir", folder / "w"
+    return "train", *files, *QUICK_FLAGS, *flags
+
+
+def refused(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        rp_jax(*arguments)
+    assert isinstance(stop.value.code, str)
+    assert "\n" not in stop.value.code
+    return stop.value.code
+
+
+def test_train_writes_the_workdir_and_evaluate_agrees(run, capsys):
+    results = json.loads((run / "w/results.json").read_text())
+    assert max(results[f"{part}test_error"] for part in ("", "network_", "baseline_")) < 0.1
+    assert json.loads((run / "w/config.json").read_text())["projection.dim"] == 32
+    assert "validation_error" in next(
+        csv.DictReader(io.StringIO((run / "w/curve.csv").read_text()))
+    )
+    report = (run / "w/report.html").read_text()
+    assert report.count("data:image/svg") == 2
+    assert "http" not in report.replace("data:", "").split("base64")[0]
+    assert str(OFFSET)[:15] in report
+    rp_jax("evaluate", run / "w", run / "test.svm", "--json")
+    evaluated = json.loads(capsys.readouterr().out)
+    assert evaluated == pytest.approx({name: results[name] for name in evaluated})
+
+
+def test_predict_gives_the_same_from_a_pipe_in_a_new_process(run):
+    rp_jax("predict", run / "w", run / "test.svm", "--output", run / "out.csv")
+    done = python(
+        "-m", "rp_jax.cli", "predict", run / "w", "-", input=(run / "new.svm").read_text()
+    )
+    assert done.stdout.splitlines()[0] == "label,p(-1),p(1)"
+    assert "unseen" in done.stderr
+    piped, saved = (
+        np.loadtxt(f, delimiter=",", skiprows=1)
+        for f in (io.StringIO(done.stdout), run / "out.csv")
+    )
+    np.testing.assert_allclose(piped, saved, atol=1e-5)
+    assert np.mean(saved[:, 0] == 2 * (np.arange(200) % 2) - 1) > 0.9
+    np.testing.assert_allclose(saved[:, 1:].sum(axis=1), 1, atol=1e-6)
+
+
+def test_a_failed_predict_keeps_the_old_output_and_never_overwrites_its_input(run, tmp_path):
+    (tmp_path / "bad.svm").write_text("1:1\n2:x\n")
+    (tmp_path / "out.csv").write_text("old")
+    assert "bad.svm:2" in refused(
+        "predict", run / "w", tmp_path / "bad.svm", "--output", tmp_path / "out.csv"
+    )
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.svm", "out.csv"]
+    assert (tmp_path / "out.csv").read_text() == "old"
+    for victim in (run / "new.svm", run / "w/model.npz"):
+        assert "overwrite" in refused("predict", run / "w", run / "new.svm", "--output", victim)
+
+
+def test_another_run_is_never_overwritten(run, tmp_path):
+    before = (run / "w/model.npz").read_bytes()
+    assert "seed was 0" in refused(*training(run, "--config.seed=1"))
+    with folders.claimed(run / "w"):
+        assert "another run is using" in refused(*training(run))
+    original = (run / "train.svm").read_text()
+    (run / "train.svm").write_text(original + "1 5:1\n")
+    assert "data has changed" in refused(*training(run))
+    (run / "train.svm").write_text(original)
+    assert (run / "w/model.npz").read_bytes() == before
+    (tmp_path / "results.json").write_text("someone else's")
+    assert "already holds" in refused(*training(run, "--workdir", tmp_path))
+
+
+def test_a_test_label_that_training_never_had(run, tmp_path):
+    (tmp_path / "odd.svm").write_text("1 1:1\n0 1:1\n")
+    assert "row 2 has label 0" in refused("evaluate", run / "w", tmp_path / "odd.svm")
+    assert "label 0" in refused(
+        *training(run, "--test", tmp_path / "odd.svm", "--workdir", tmp_path / "w")
+    )
+    assert not (tmp_path / "w").exists()
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--config.projection.dims=5", "did you mean projection.dim?"),
+        ("--config.projection.dim=0", "projection.dim must be between"),
+        ("--config.projection.dim=many", "projection.dim"),
+        ("--config.projection.dim=10000000", "65,536"),
+        ("--config.projection.scheme=gausian", "one of gaussian"),
+        ("--config.projection.scheme=srht", "projection.mode=fixed"),
+        ("--config.model.hidden=(0,3)", "layer sizes"),
+        ("--config.model.hidden=wide", "model.hidden"),
+        ("--config.model.hidden=(60000,60000)", "limit"),
+        ("--config.train.optimizer=lbfgs", "Optax optimizer"),
+        ("--config.train.learning_rate=nan", "above 0"),
+        ("--epochs=3", "unknown option"),
+    ],
+)
+def test_a_bad_config_stops_before_any_work(tmp_path, flag, cause):
+    assert cause in refused("train", "missing.svm", "--workdir", tmp_path / "w", flag)
+    assert not (tmp_path / "w").exists()
+
+
+def test_labels_stay_text_in_the_report_and_the_csv(tmp_path, capsys):
+    X, y = documents(600)
+    np.savez(tmp_path / "rows.npz", X=X.toarray(), y=np.array(["=1+1", "<b>,x"])[y])
+    rp.run(quick_config(data__path=tmp_path / "rows.npz"), tmp_path / "w")
+    assert "<b>" not in (tmp_path / "w/report.html").read_text()
+    rp_jax("predict", tmp_path / "w", tmp_path / "rows.npz")
+    rows = csv.DictReader(io.StringIO(capsys.readouterr().out))
+    assert {row["label"] for row in rows} == {"'=1+1", "<b>,x"}
+
+
+@pytest.mark.parametrize("folder", sorted(MODELS.glob("format*")), ids=lambda path: path.name)
+def test_saved_models_still_predict_the_same(folder):
+    X, _ = rp.read_libsvm(MODELS / "rows.svm")
+    expected = np.loadtxt(folder / "probabilities.txt")
+    np.testing.assert_allclose(rp.load(folder).predict_proba(X), expected, atol=1e-5)
+
+
+def test_damaged_newer_and_missing_models(run, tmp_path):
+    assert "no trained model" in refused("predict", tmp_path, run / "new.svm")
+    good, path = (run / "w/model.npz").read_bytes(), tmp_path / "model.npz"
+    middle = len(good) // 2
+    for content in (b"", good[:middle], good[:middle] + b"\xff" * 400 + good[middle + 400 :]):
+        path.write_bytes(content)
+        assert "damaged" in refused("predict", tmp_path, run / "new.svm")
+    with np.load(run / "w/model.npz") as stored:
+        np.savez(path, **{**stored, "ids": np.arange(10**4)})
+    assert "damaged" in refused("predict", tmp_path, run / "new.svm")
+    np.savez(path, header=np.frombuffer(b'{"format": 99}', np.uint8))
+    assert "upgrade" in refused("predict", tmp_path, run / "new.svm")
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_project_gives_files_of_different_widths_the_same_matrix(scheme, tmp_path):
+    X = random_rows(30, 50, 0.3)
+    (tmp_path / "a.svm").write_text(libsvm_text(X))
+    (tmp_path / "b.svm").write_text(libsvm_text(X) + "99999:1\n")
+
+    def project(name, *flags):
+        rp_jax(
+            "project",
+            tmp_path / name,
+            "--scheme",
+            scheme,
+            "--dim",
+            64,
+            "--output",
+            tmp_path / "y.npy",
+            *flags,
+        )
+        return np.load(tmp_path / "y.npy")
+
+    np.testing.assert_allclose(project("a.svm"), project("b.svm")[:30], atol=1e-5)
+    expected = rp.project(SCHEMES[scheme](jax.random.key(3), 50, 64), X)
+    np.testing.assert_allclose(project("a.svm", "--features", 50, "--seed", 3), expected, atol=1e-5)
+    np.save(tmp_path / "a.npy", X.toarray())
+    np.testing.assert_allclose(project("a.npy", "--seed", 3), expected, atol=1e-5)
+
+
+def test_inspect_measures_and_does_not_recommend_a_lossy_scheme(tmp_path, capsys):
+    X, y = documents(100, d=4_000_000)
+    (tmp_path / "rows.svm").write_text(libsvm_text(X, y))
+    rp_jax("inspect", tmp_path / "rows.svm", "--plot", tmp_path / "plot.png")
+    lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line}
+    assert "0: 50 (50.0%)" in lines["labels"]
+    assert float(lines["li"].split()[-2][:-1]) == pytest.approx(60, abs=6)  # exp(-1024/2000)
+    assert float(lines["gaussian"].split()[3][:-1]) == pytest.approx(11.4, abs=3)  # 2.58 √(2/1024)
+    assert " li " not in lines["Recommended:"]
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_url_command_from_any_folder(tmp_path):
+    for day in range(3):
+        X, y = documents(300, seed=day)
+        (tmp_path / f"Day{day}.svm").write_text(libsvm_text(X, 2 * y - 1))
+    command = "-m", "rp_jax.main", "--config=configs/url_countsketch.py", "--config.data.path=."
+    small = (
+        "--config.data.train_days=2",
+        "--config.model.hidden=(32,32)",
+        "--config.train.batch_size=32",
+    )
+    done = python(*command, *small, "--config.train.epochs=10", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    [results] = tmp_path.glob("runs/url_countsketch-*/results.json")
+    assert json.loads(results.read_text())["test_error"] < 0.25
+    done = python(*command, "--config.train.epoch=1", cwd=tmp_path)
+    assert done.returncode == 1
+    assert done.stderr.endswith(
+        "error: the config has no field train.epoch; did you mean train.epochs?\n"
+    )
+
+
+def test_kernels_are_cached_for_the_user_when_the_install_cannot_be_written(tmp_path, monkeypatch):
+    package = shutil.copytree(
+        Path(rp.__file__).parent, tmp_path / "rp_jax", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for source in package.rglob("__init__.py"):  # A file in the way stops root too.
+        source.with_name("__pycache__").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    script = (
+        "import numpy, rp_jax; from rp_jax.data.ids import distinct_ids as f; "
+        "f(numpy.arange(3)); print(len(f.stats.cache_hits), rp_jax.__file__)"
+    )
+    runs = [python("-c", script, cwd=tmp_path).stdout.split() for _ in range(2)]
+    assert runs == [[hits, str(package / "__init__.py")] for hits in "01"]

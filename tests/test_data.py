@@ -1,0 +1,166 @@
+import contextlib
+import http.server
+import io
+import socket
+import tarfile
+import threading
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import rp_jax as rp
+from rp_jax.data import files, url
+from rp_jax.data.download import cache_folder
+from rp_jax.data.ids import Vocabulary, distinct_ids
+from rp_jax.data.synthetic import synthetic
+from rp_jax.sparse import Csr
+from tests.support import random_rows
+
+
+def archive(days=range(121)):
+    """The release's layout, in the order of names and not of days, with one row a day."""
+    members = {f"url_svmlight/Day{day}.svm": f"{(-1) ** day} {day + 1}:1\n" for day in days}
+    members |= {"url_svmlight/FeatureTypes": "4\n5\n", "../escape.txt": "out"}
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as tar:
+        for name, text in sorted(members.items()):
+            member = tarfile.TarInfo(name)
+            member.size = len(text)
+            tar.addfile(member, io.BytesIO(text.encode()))
+    return buffer.getvalue()
+
+
+@contextlib.contextmanager
+def serving(body, sent=None, status=200):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body[:sent])
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/url_svmlight.tar.gz"
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def small_table_2(monkeypatch):
+    monkeypatch.setattr(url, "ROWS", (100, 21))
+
+
+def cached():
+    return [p.name for p in cache_folder().parent.rglob("*") if p.is_file() and p.suffix != ".lock"]
+
+
+def test_url_downloads_once_and_splits_in_day_order(small_table_2):
+    with serving(archive()) as address:
+        url.url(path="", address=address, train_days=100)
+    data = url.url(path="", address=address, train_days=100)
+    assert data.train.X.ids.tolist() == list(range(1, 101))
+    assert data.test.X.ids.tolist() == list(range(101, 122))
+    assert cached() == ["url_svmlight.tar.gz"]
+
+
+@pytest.mark.parametrize(
+    ("served", "cause"),
+    [
+        ({"body": archive(), "sent": 500}, "could not download"),
+        ({"body": b"", "status": 404}, "HTTPError"),
+        ({"body": b"<html>Sign in</html>"}, "damaged"),
+        ({"body": archive()[:-6]}, "damaged"),
+        ({"body": archive(range(110))}, "not the paper's"),
+        ({"body": archive([0, 2])}, "Day1.svm is missing"),
+    ],
+    ids=["cut", "404", "html", "truncated", "short", "gap"],
+)
+def test_a_bad_download_leaves_nothing_behind(small_table_2, served, cause):
+    with serving(**served) as address, pytest.raises(rp.InputError, match=cause):
+        url.url(path="", address=address, train_days=100)
+    assert cached() == []
+
+
+def test_without_a_network_it_says_what_to_put_where():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(rp.InputError) as error:
+            url.url(path="", address=f"http://127.0.0.1:{unused.getsockname()[1]}/", train_days=100)
+    assert str(cache_folder() / "url_svmlight.tar.gz") in str(error.value)
+    assert "configs/demo.py" in str(error.value)
+
+
+def test_url_folder_needs_a_test_day(tmp_path):
+    for day in range(3):
+        (tmp_path / f"Day{day}.svm").write_text("1 1:1\n")
+    assert url.url(path=str(tmp_path), address="", train_days=2).test.X.n == 1
+    with pytest.raises(rp.InputError, match="days 0 to 2"):
+        url.url(path=str(tmp_path), address="", train_days=3)
+
+
+def test_synthetic_data_is_as_the_paper_describes():
+    shape = {"rows": 20_000, "features": 500, "density": 0.1, "significant": 0.2}
+    data = synthetic(**shape, noise_mean=3.0, noise_std=2.0, seed=0)
+    X, y = data.train.X.to_scipy(500), data.train.y
+    assert (X.shape[0], data.test.X.n, y.sum() + data.test.y.sum()) == (16_000, 4000, 10_000)
+    np.testing.assert_allclose([X[y == c].nnz / (y == c).sum() for c in (0, 1)], 50, rtol=0.01)
+    shifted = np.asarray(X[y == 1].sum(axis=0)).ravel() / X[y == 1].getnnz(axis=0) > 1.5
+    assert shifted.sum() == 100
+    for part, moments in ((X[y == 0], (0, 1)), (X[y == 1][:, shifted], (3, 5**0.5))):
+        np.testing.assert_allclose([part.data.mean(), part.data.std()], moments, atol=0.03)
+
+
+def test_distinct_ids_and_vocabulary():
+    ids = np.random.default_rng(0).integers(0, 200_000, 400_000) << 40
+    distinct, inverse = distinct_ids(ids)
+    np.testing.assert_array_equal(np.sort(distinct), np.unique(ids))
+    np.testing.assert_array_equal(distinct[inverse], ids)
+    X = Csr(
+        np.array([0, 2, 2, 4]), np.array([1, distinct[9], distinct[4], 2]), np.float32([1, 2, 3, 4])
+    )
+    assert [part.tolist() for part in Vocabulary(distinct).encode(X)] == [
+        [0, 1, 1, 2],
+        [9, 4],
+        [2, 3],
+    ]
+
+
+def test_array_files_read_as_their_rows(tmp_path):
+    X, y = random_rows(6, 8, 0.5), np.arange(6)
+    scipy.sparse.save_npz(tmp_path / "a.npz", X.tocoo())
+    np.save(tmp_path / "a.npy", X.toarray())
+    np.save(tmp_path / "a.labels.npy", y)
+    np.savez(tmp_path / "b.npz", X=X.toarray().astype(float), y=y[:, None])
+    images = X.toarray().reshape(6, 2, 4)
+    np.savez(tmp_path / "c.npz", x_train=images, y_train=y, x_test=images[:2], y_test=y[:2])
+    for name in ("a.npz", "a.npy", "b.npz", "c.npz"):
+        data = files.own_files(str(tmp_path / name), "")
+        assert (data.train.X.to_scipy(8) != X).nnz == 0
+        np.testing.assert_array_equal(data.train.y, y)
+        assert (data.test is not None) == (name == "c.npz")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"X": [[1, 2], [3, np.nan]], "y": [0, 1]}, "row 1: feature 1 is nan"),
+        ({"X": [[1.0]]}, "no labels"),
+        ({"X": [[1.0]], "y": [0, 1]}, "1 rows but 2 labels"),
+        ({"rows": [[1.0]]}, "found rows"),
+        ({"X": [["a"]], "y": [0]}, "real numbers"),
+        ({"X": np.array([[None]]), "y": [0]}, "allow_pickle"),
+    ],
+)
+def test_bad_array_files(tmp_path, arrays, cause):
+    np.savez(tmp_path / "bad.npz", **arrays)
+    with pytest.raises(rp.InputError, match=f"bad.npz: .*{cause}"):
+        files.read(tmp_path / "bad.npz")
+
+
+def test_repeated_entries_are_summed_and_the_callers_matrix_is_untouched():
+    X = scipy.sparse.csr_matrix(([1.0, 2.0, 0.0], [1, 1, 0], [0, 3]), (1, 2))
+    assert [part.tolist() for part in files.as_rows(X)] == [[0, 1], [1], [3]]
+    assert X.nnz == 3

@@ -1,0 +1,144 @@
+import functools
+
+import jax
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+import rp_jax as rp
+from rp_jax.data.batching import Batches, in_order
+from rp_jax.models.mlp import Network, dropout
+from rp_jax.sparse import Csr, SparseRows
+from rp_jax.training.loop import fit
+from rp_jax.training.objectives import cross_entropy
+from rp_jax.training.optimizers import Optimizer
+from rp_jax.training.step import begin, step
+from tests.support import documents, random_rows
+
+X, Y = documents(64)
+SGD = Optimizer("sgd", 0.1)
+close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5)
+
+
+def network(scheme=rp.count_sketch, d=600):
+    rngs = nnx.Rngs(0)
+    return Network(rp.FineTunedProjection(d, 16, scheme=scheme, rngs=rngs), (16, 8, 1), rngs=rngs)
+
+
+def batches(d=600, **options):
+    return Batches(Csr.of(X), Y, np.ones(64), d=d, size=16, seed=0, **options)
+
+
+def one_step(model, update, sparse_optimizer=SGD, d=600):
+    trainer, state = begin(model, cross_entropy, SGD, sparse_optimizer, steps_per_epoch=4, seed=0)
+    return trainer, state, next(batches(d).epoch(0)), update
+
+
+def train(model, **options):
+    return fit(
+        model, cross_entropy, batches(), **{"optimizer": SGD, "sparse_optimizer": SGD} | options
+    )
+
+
+@pytest.mark.parametrize("scheme", [rp.count_sketch, rp.sparse_jl, rp.li])
+def test_a_lazy_step_equals_the_dense_step_with_its_own_rate(scheme):
+    trainer, state, batch, _ = arguments = one_step(network(scheme), True, Optimizer("sgd", 0.7))
+    plain = batch._replace(x=SparseRows(batch.x.rows, batch.x.ids, batch.x.values, batch.x.shape))
+    before = network(scheme)
+    grads = nnx.jit(nnx.grad(cross_entropy))(before, plain, state.seed)
+    after = trainer.model(step(*arguments))
+    close(
+        after.projection.weights[...],
+        before.projection.weights[...] - 0.7 * grads["projection"]["weights"][...],
+    )
+    close(
+        after.layers[0].kernel[...],
+        before.layers[0].kernel[...] - 0.1 * grads["layers"][0]["kernel"][...],
+    )
+
+
+def test_momentum_and_l2_leave_untouched_weights_alone():
+    model, start = network(), np.array(network().projection.weights[...])
+    train(model, sparse_optimizer=Optimizer("sgd", 0.1, l2=0.1), epochs=1)
+    moved = (model.projection.weights[...] != start).ravel()
+    np.testing.assert_array_equal(np.flatnonzero(moved), np.unique(X.indices))
+
+
+def test_a_skipped_batch_does_no_work_on_the_sparse_weights():
+    scatters = {
+        update: step.lower(*one_step(network(), update)).as_text().count('"stablehlo.scatter"')
+        for update in (False, True)
+    }
+    assert scatters == {False: 1, True: 4}  # the forward sum; then gradient, weights and momentum
+    model = network()
+    train(model, update_share=0.0, epochs=1)
+    np.testing.assert_array_equal(model.projection.weights[...], network().projection.weights[...])
+
+
+def test_the_step_makes_nothing_as_large_as_d():
+    d = 3_000_000
+    memory = step.lower(*one_step(network(d=d), True, d=d)).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < d // 4
+
+
+def test_the_papers_schedule_by_hand():
+    optimizer = Optimizer("sgd", 0.1, decay=0.5, l2=0.01, momentum=(0.5, 0.9), momentum_epochs=2)
+    params = {"w": np.ones((1, 1), np.float32), "b": np.ones(1, np.float32)}
+    state, w, b, w_speed, b_speed = optimizer.at(0.0).init(params), 1.0, 1.0, 0.0, 0.0
+    for epoch, momentum in enumerate([0.5, 0.7, 0.9, 0.9]):
+        grads = jax.tree.map(np.ones_like, params)
+        updates, state = optimizer.at(float(epoch)).update(grads, state, params)
+        params = optax.apply_updates(params, updates)
+        w_speed, b_speed = momentum * w_speed + 1 + 0.01 * w, momentum * b_speed + 1
+        w, b = w - 0.1 * 0.5**epoch * w_speed, b - 0.1 * 0.5**epoch * b_speed
+    close([params["w"].item(), params["b"].item()], [w, b])
+
+
+def test_early_stopping_keeps_the_best_validated_weights():
+    losses, seen = iter([3.0, 1.0, 2.0, 1.5, 0.0]), []
+
+    def validate(model):
+        seen.append(np.array(model.projection.weights[...]))
+        return {"validation_loss": next(losses)}
+
+    model = network()
+    history = train(model, epochs=9, validate=validate, patience=2)
+    assert (history.best_epoch, len(history.curve)) == (2, 4)
+    assert history.curve[-1]["train_loss"] < history.curve[0]["train_loss"]
+    np.testing.assert_array_equal(model.projection.weights[...], seen[1])
+
+
+def test_divergence_stops_the_run():
+    with pytest.raises(rp.InputError, match="diverged"):
+        train(network(), optimizer=Optimizer("sgd", 1e30), epochs=3)
+
+
+def test_dropout_keeps_the_mean_and_differs_by_layer():
+    ones, seed = np.ones((200, 200), np.float32), np.uint32([1, 2])
+    a, b = (np.asarray(dropout(ones, 0.25, seed, stream)) for stream in (0, 1))
+    close([a.mean(), np.mean(a == 0), np.mean((a == 0) & (b == 0))], [1, 0.25, 0.0625], atol=0.015)
+    assert dropout(ones, 0.25, None, 0) is ones
+
+
+def test_batches_hold_every_row_whole_even_a_huge_one():
+    rows = random_rows(400, 5000, 0.001).tolil()
+    rows[7] = 1
+    dense, seen, shapes = rows.toarray(), [], set()
+    for batch in Batches(Csr.of(rows), np.arange(400), np.ones(400), d=5000, size=8, seed=0).epoch(
+        1
+    ):
+        x, real = batch.x, batch.x.rows < 8
+        np.testing.assert_array_equal(x.todense(), dense[batch.y])
+        np.testing.assert_array_equal(x.distinct[x.inverse[real]], x.ids[real])
+        seen.extend(batch.y)
+        shapes.add((len(x.ids), len(x.distinct)))
+    assert sorted(seen) == list(range(400)) != seen
+    assert len(shapes) <= 2
+    joined = np.concatenate([np.asarray(x.todense())[:n] for x, n in in_order(Csr.of(rows), 5000)])
+    np.testing.assert_array_equal(joined, dense)
+
+
+def test_feature_dropout_keeps_the_mean():
+    values = np.concatenate([b.x.values for e in range(30) for b in batches(dropout=0.6).epoch(e)])
+    close([values.sum() / X.sum(), np.count_nonzero(values) / X.nnz], [30, 12], rtol=0.04)
