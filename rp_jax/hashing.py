@@ -113,4 +113,4 @@ def keys_of(seed: Array, ids: Array) -> Words:
 def bernoulli(seed: Array, p: float, shape: tuple[int, int]) -> Array:
     """A boolean matrix, true with probability `p`. On a CPU, far cheaper than `jax.random`'s."""
     rows, columns = (jnp.arange(size, dtype=jnp.uint32) for size in shape)
-    return bits(keys_of(seed, rows[:, None]), columns) <= np.uint32(p * (2**32 - 1))
+    return bits(keys_of(seed, rows[:, None]), columns[None]) <= np.uint32(p * (2**32 - 1))

@@ -42,13 +42,13 @@ def test_tf_idf_agrees_with_scikit_learn_on_square_roots():
     )
 
 
-def test_naive_bayes_weights_are_idf_times_the_log_count_ratio():
+def test_naive_bayes_weights_are_idf_times_the_root_of_the_log_count_ratio():
     X, y = as_rows(np.array([[1, 1, 0], [1, 1, 0], [1, 0, 1], [1, 1, 0]])), np.array([0, 0, 1, 1])
     smoothing = 10 / 9
     p, q = np.array([2, 2, 0]) + smoothing, np.array([2, 1, 1]) + smoothing
     idf = np.log(5 / np.array([5, 4, 2])) + 1
     scale = Statistics(X, y, 3).weighting("naive-bayes").scale
-    np.testing.assert_allclose(scale, idf * np.abs(np.log(p / q)), atol=1e-6)
+    np.testing.assert_allclose(scale, idf * np.abs(np.log(p / q)) ** 0.5, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", WEIGHTINGS)

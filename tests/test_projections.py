@@ -226,7 +226,7 @@ def test_lowers_for_accelerators_without_a_host_callback(scheme, platform):
         return p.transpose(p(x)), p(rows), rp.fwht(x), rp.project_tree(key, x, 8, scheme=scheme)
 
     arguments = KEY, jnp.ones((2, 2**16)), rp.SparseRows.from_scipy(random_rows(2, 2**16))
-    text = jax.jit(everything).trace(*arguments).lower(lowering_platforms=[platform]).as_text()
+    text = jax.jit(everything).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
     assert "callback" not in text
     assert "dot_general" in text
     assert "precision = [DEFAULT, DEFAULT] :" not in text

@@ -10,6 +10,7 @@ import rp_jax as rp
 from rp_jax.data.batching import Batches, in_order
 from rp_jax.models.mlp import Network, dropout
 from rp_jax.sparse import Csr, SparseRows
+from rp_jax.training import loop
 from rp_jax.training.loop import fit
 from rp_jax.training.objectives import cross_entropy
 from rp_jax.training.optimizers import Optimizer
@@ -95,7 +96,8 @@ def test_the_papers_schedule_by_hand():
     close([params["w"].item(), params["b"].item()], [w, b])
 
 
-def test_early_stopping_keeps_the_best_validated_weights():
+def test_early_stopping_keeps_the_best_validated_weights(monkeypatch):
+    monkeypatch.setattr(loop, "_FEWEST_STEPS", 0)
     losses, seen = iter([3.0, 1.0, 2.0, 1.5, 0.0]), []
 
     def validate(model):

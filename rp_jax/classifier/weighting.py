@@ -63,7 +63,7 @@ class Statistics:
         seen, center = self._rows_with > 0, np.zeros(0, np.float32)
         if name in ("tf-idf", "naive-bayes"):
             scale = np.log((1 + self._X.n) / (1 + self._rows_with)) + 1
-            scale *= self._log_count_ratio() if name == "naive-bayes" else 1
+            scale *= np.sqrt(self._log_count_ratio()) if name == "naive-bayes" else 1
             usual = np.median(self._size[seen]) if seen.any() else 1
             scale /= np.sqrt(np.where(self._size > _OUTLIER * usual, self._size / usual, 1))
             return Weighting(center, (scale * seen).astype(np.float32), counts=True)

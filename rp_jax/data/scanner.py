@@ -37,7 +37,7 @@ def _starts_with(text: np.ndarray, i: int, prefix: tuple[int, ...]) -> bool:
 
 @inline
 def _ends_row(byte: int) -> bool:
-    return byte == _LF or byte == _CR or byte == _HASH
+    return (byte == _LF) | (byte == _CR) | (byte == _HASH)
 
 
 @inline
@@ -103,6 +103,8 @@ def _number(text: np.ndarray, i: int) -> tuple[float, int]:
         exponent += -min(power, 1 << 40) if negative else min(power, 1 << 40)
     if not _ends_token(text, i):
         return np.nan, i
+    if exponent > 308 and mantissa:
+        return np.inf, i
     scale = _POWERS_OF_TEN[min(abs(exponent), 308)]
     return sign * (mantissa / scale if exponent < 0 else mantissa * scale), i
 

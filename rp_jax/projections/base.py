@@ -115,7 +115,9 @@ def accumulate(p: Projection, x: Array, out: Array) -> Array:
     check_width(p, x.shape, p.d)
 
     def step(out: Array, start: Array, size: int) -> Array:
-        block = lax.dynamic_slice_in_dim(x, start, size, axis=1).astype(out.dtype)
+        # Without the barrier, XLA widens all of a bfloat16 `x` once, ahead of the loop.
+        rows, start = lax.optimization_barrier((x, start))
+        block = lax.dynamic_slice_in_dim(rows, start, size, axis=1).astype(out.dtype)
         return out + p._dense(block, start + jnp.arange(size, dtype=jnp.int32))
 
     return fold_blocks(step, out, p.d, p._block_size(len(x)))

@@ -21,6 +21,9 @@ from rp_jax.training.step import begin, step
 
 Metrics = dict[str, float]
 
+_PROGRESS = 0.01  # the relative fall in validation loss that makes an epoch the new best
+_FEWEST_STEPS = 100  # without progress before stopping, however short the epochs
+
 
 class History(NamedTuple):
     """One entry of `curve` for each epoch run, and the epoch (from 1) whose weights were kept."""
@@ -55,7 +58,7 @@ def fit(
         epochs: The most to run.
         validate: Measures a model after each epoch. The weights with the lowest "validation_loss"
             are kept; without it, the last.
-        patience: Stop after this many epochs without a new lowest. Zero never stops early.
+        patience: Stop after this many epochs (and 100 steps) without progress. Zero never stops early.
         seed: For dropout and the choice of batches to update on.
         label: The progress bar's title, or `None` for silence.
     """
@@ -63,7 +66,7 @@ def fit(
         model, objective, optimizer, sparse_optimizer, steps_per_epoch=len(batches), seed=seed
     )
     curve: list[Metrics] = []
-    best, best_epoch, started = None, 0, time.perf_counter()
+    best, best_epoch, lowest, started = None, 0, math.inf, time.perf_counter()
     hidden = True if label is None else None  # tqdm takes None to mean "unless on a terminal"
     with tqdm(desc=label, total=epochs * len(batches), leave=False, disable=hidden) as progress:
         for epoch in range(1, epochs + 1):
@@ -73,19 +76,17 @@ def fit(
                 progress.update()
             metrics = {"epoch": epoch, "train_loss": float(state.loss) / len(batches)}
             state = state._replace(loss=jnp.zeros_like(state.loss))
-            if not math.isfinite(metrics["train_loss"]):
-                raise InputError(f"training diverged in epoch {epoch}; lower the learning rates")
             metrics |= validate(trainer.model(state)) if validate else {}
+            if not all(map(math.isfinite, metrics.values())):
+                raise InputError(f"training diverged in epoch {epoch}; lower the learning rates")
             curve.append(metrics | {"seconds": time.perf_counter() - started})
             _show(progress, label, metrics)
             if not validate:
                 best_epoch = epoch
-            elif (
-                best is None
-                or metrics["validation_loss"] < curve[best_epoch - 1]["validation_loss"]
-            ):
+            elif metrics["validation_loss"] < (1 - _PROGRESS) * lowest:
                 best, best_epoch = _copy(nnx.state(trainer.model(state))), epoch
-            elif epoch - best_epoch == patience:
+                lowest = metrics["validation_loss"]
+            elif patience and epoch - best_epoch >= max(patience, _FEWEST_STEPS / len(batches)):
                 break
     nnx.update(model, nnx.state(trainer.model(state)) if best is None else best)
     return History(curve, best_epoch)
