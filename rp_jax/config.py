@@ -15,7 +15,7 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 from rp_jax.classifier.architecture import Architecture
-from rp_jax.classifier.fitting import Recipe
+from rp_jax.classifier.members import Recipe
 from rp_jax.classifier.weighting import WEIGHTINGS
 from rp_jax.data import url
 from rp_jax.errors import InputError
@@ -92,14 +92,14 @@ _FIELDS: dict[str, tuple[Any, _Rule]] = {
     "projection.batch_norm": (False, _ANY),
     "projection.init_scale": (0.01, _POSITIVE),
     "projection.optimizer": ("adagrad", _one_of(*LAZY)),
-    "projection.learning_rate": (0.05, _NOT_NEGATIVE),
+    "projection.learning_rate": (0.1, _NOT_NEGATIVE),
     "projection.l2": (0.0, _NOT_NEGATIVE),
     "projection.update_share": (1.0, _between(0, 1)),
     "model.hidden": ((256,), _SIZES),
     "model.input_dropout": (0.0, _BELOW_ONE),
     "model.hidden_dropout": (0.4, _BELOW_ONE),
     "train.optimizer": ("adam", _Rule(_is_optimizer, "an Optax optimizer such as sgd or adam")),
-    "train.learning_rate": (5e-4, _POSITIVE),
+    "train.learning_rate": (3e-4, _POSITIVE),
     "train.decay": (1.0, _UP_TO_ONE),
     "train.l2": (1e-4, _NOT_NEGATIVE),
     "train.momentum_start": (0.5, _BELOW_ONE),

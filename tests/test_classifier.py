@@ -42,13 +42,13 @@ def test_tf_idf_agrees_with_scikit_learn_on_square_roots():
     )
 
 
-def test_naive_bayes_weights_are_idf_times_the_root_of_the_log_count_ratio():
+def test_idf_bayes_weights_are_idf_times_the_log_count_ratio():
     X, y = as_rows(np.array([[1, 1, 0], [1, 1, 0], [1, 0, 1], [1, 1, 0]])), np.array([0, 0, 1, 1])
     smoothing = 10 / 9
     p, q = np.array([2, 2, 0]) + smoothing, np.array([2, 1, 1]) + smoothing
     idf = np.log(5 / np.array([5, 4, 2])) + 1
-    scale = Statistics(X, y, 3).weighting("naive-bayes").scale
-    np.testing.assert_allclose(scale, idf * np.abs(np.log(p / q)) ** 0.5, atol=1e-4)
+    scale = Statistics(X, y, 3).weighting("idf-bayes").scale
+    np.testing.assert_allclose(scale, idf * np.abs(np.log(p / q)), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", WEIGHTINGS)
@@ -66,7 +66,7 @@ def test_blend_recovers_true_weights_and_ignores_a_useless_member():
     y = (rng.random(20_000) < scipy.special.expit(2 * scores[0] + scores[1] - 1).ravel()).astype(
         int
     )
-    blend = fit_blend(scores, y, np.ones(len(y)), np.ones(3))
+    blend, _ = fit_blend(scores, y, np.ones(len(y)), np.ones(3))
     np.testing.assert_allclose([*blend.weights, *blend.bias], [2, 1, 0, -1], atol=0.08)
 
 
@@ -90,7 +90,7 @@ def test_metrics_agree_with_scikit_learn():
 
 def test_folds_are_disjoint_stratified_and_keep_rare_classes_in_training():
     y = np.repeat([0, 1, 2, 3], [80, 20, 2, 1])
-    folds = labels.validation_folds(y, 0.2, 1000, seed=0)
+    folds = labels.validation_folds(y, 0.2, 5, seed=0)
     assert sorted(np.concatenate(folds)) == list(range(102))
     for fold in folds:
         assert np.bincount(y[fold])[:2].tolist() == [16, 4]

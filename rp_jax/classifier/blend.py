@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
-_PRIOR_ROWS = 2.0  # the prior counts for about as much as this many hard rows
+_SIZE, _PROPORTIONS, _BIAS = 0.5, 0.05, 2.0  # precisions of the priors
 
 
 def logits(scores: np.ndarray) -> np.ndarray:
@@ -25,33 +25,34 @@ class Blend(NamedTuple):
         z -= z.max(axis=1, keepdims=True)
         return z - np.log(np.exp(z).sum(axis=1, keepdims=True))
 
-    def loss(self, scores: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
-        log_p = self.log_probabilities(scores)[np.arange(len(y)), y]
-        return -float(np.sum(weight * log_p) / max(weight.sum(), 1e-30))
 
+def fit_blend(
+    scores: np.ndarray, y: np.ndarray, weight: np.ndarray, prior: np.ndarray
+) -> tuple[Blend, float]:
+    """Fits non-negative weights on held-out scores `[members, n, columns]`, and gives their loss.
 
-def fit_blend(scores: np.ndarray, y: np.ndarray, weight: np.ndarray, prior: np.ndarray) -> Blend:
-    """Fits non-negative weights on held-out scores `[members, n, columns]`.
-
-    The weights are drawn towards `prior` and the bias towards zero, which keeps both sensible when
-    there are few rows or none is wrong. A member whose prior is zero stays out.
+    The weights are drawn towards the proportions of `prior`, and weakly towards its size; the bias
+    is drawn towards zero. That keeps them sensible when there are few rows or none is wrong. A
+    member whose prior is zero stays out.
     """
-    members, _, columns = scores.shape
-    scores, start = scores.astype(float), np.concatenate([prior, np.zeros(columns)])
-    strength = _PRIOR_ROWS * np.concatenate(
-        [0.25 / np.maximum(prior, 1e-9) / prior.sum(), np.ones(columns)]
-    )
+    used, columns = np.flatnonzero(prior), scores.shape[2]
+    scaled, m = prior[used, None, None] * scores[used], len(used)
+    truth = y[:, None] == np.arange(max(columns, 2))
+
+    def data_cost(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        log_p = Blend(theta[:m], theta[m:]).log_probabilities(scaled)
+        residual = weight[:, None] * (np.exp(log_p) - truth)[:, -columns:]
+        gradient = np.r_[np.einsum("mnc,nc->m", scaled, residual), residual.sum(axis=0)]
+        return -np.sum(weight * log_p[truth]), gradient
 
     def cost(theta: np.ndarray) -> tuple[float, np.ndarray]:
-        log_p = Blend(theta[:members], theta[members:]).log_probabilities(scores)
-        residual = np.exp(log_p)
-        residual[np.arange(len(y)), y] -= 1
-        residual = weight[:, None] * residual[:, -columns:]
-        gradient = np.concatenate([np.einsum("mnc,nc->m", scores, residual), residual.sum(axis=0)])
-        pull = strength * (theta - start)
-        loss = -np.sum(weight * log_p[np.arange(len(y)), y])
-        return loss + np.sum(pull * (theta - start)) / 2, gradient + pull
+        value, gradient = data_cost(theta)
+        size, spread, bias = theta[:m].mean() - 1, theta[:m] - theta[:m].mean(), theta[m:]
+        value += (_SIZE * size**2 + _PROPORTIONS * np.sum(spread**2) + _BIAS * np.sum(bias**2)) / 2
+        return value, gradient + np.r_[_SIZE * size / m + _PROPORTIONS * spread, _BIAS * bias]
 
-    bounds = [(0, None if p else 0) for p in prior] + [(None, None)] * columns
+    start, bounds = np.r_[np.ones(m), np.zeros(columns)], [(0, None)] * m + [(None, None)] * columns
     theta = scipy.optimize.minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-7}).x
-    return Blend(theta[:members], theta[members:])
+    weights = np.zeros(len(prior))
+    weights[used] = prior[used] * theta[:m]
+    return Blend(weights, theta[m:]), float(data_cost(theta)[0] / weight.sum())

@@ -78,15 +78,13 @@ def _spelling(label: Any) -> str:
     return str(label).strip().removeprefix("+").removesuffix(".0")
 
 
-def validation_folds(y: np.ndarray, share: float, enough: int, seed: int) -> list[np.ndarray]:
-    """Disjoint sets of rows to hold out in turn, each `share` of every class.
+def validation_folds(y: np.ndarray, share: float, most: int, seed: int) -> list[np.ndarray]:
+    """At most `most` disjoint sets of rows to hold out in turn, each about `share` of every class.
 
-    There are as many as it takes to hold out `enough` rows in all, and at least one. If that
-    would be more than two, each is at least a fifth. A class's only row is never held out.
+    A class's only row is never held out.
     """
     shuffled = np.random.default_rng([seed, 0]).permutation(len(y))
     by_class = shuffled[np.argsort(y[shuffled], kind="stable")]
     by_class = by_class[np.bincount(y)[y[by_class]] > 1]
-    count = round(1 / share) if len(y) * share >= enough / 2 else min(round(1 / share), 5)
-    folds = [np.sort(by_class[i::count]) for i in range(min(count, len(by_class)))]
-    return folds[: max(1, -(-enough * count // len(y)))]
+    count = round(1 / share)
+    return [np.sort(by_class[i::count]) for i in range(min(count, most, len(by_class)))]

@@ -8,7 +8,10 @@ import numpy as np
 from rp_jax.host.runtime import kernel
 from rp_jax.sparse import Csr
 
-WEIGHTINGS = ("plain", "standard", "tf-idf", "naive-bayes")
+FOR_COUNTS = {"tf-idf": (1, 0), "bayes": (0, 0.5), "idf-bayes": (1, 1)}
+"""A feature's weight is its idf to the first power, times its log-count ratio to the second."""
+
+WEIGHTINGS = ("plain", "standard", *FOR_COUNTS)
 
 _OUTLIER = 30  # times the usual size of a value, above which a feature is in other units
 
@@ -61,9 +64,9 @@ class Statistics:
     def weighting(self, name: str) -> Weighting:
         """One of `WEIGHTINGS`. Each gives rows a mean square length of 1, and unseen features 0."""
         seen, center = self._rows_with > 0, np.zeros(0, np.float32)
-        if name in ("tf-idf", "naive-bayes"):
-            scale = np.log((1 + self._X.n) / (1 + self._rows_with)) + 1
-            scale *= np.sqrt(self._log_count_ratio()) if name == "naive-bayes" else 1
+        if name in FOR_COUNTS:
+            idf = np.log((1 + self._X.n) / (1 + self._rows_with)) + 1
+            scale = idf ** FOR_COUNTS[name][0] * self._log_count_ratio ** FOR_COUNTS[name][1]
             usual = np.median(self._size[seen]) if seen.any() else 1
             scale /= np.sqrt(np.where(self._size > _OUTLIER * usual, self._size / usual, 1))
             return Weighting(center, (scale * seen).astype(np.float32), counts=True)
@@ -88,6 +91,7 @@ class Statistics:
         """How large each feature's nonzeros are."""
         return self._root_mean_square(self._X.values)
 
+    @functools.cached_property
     def _log_count_ratio(self) -> np.ndarray:
         """|log p(j | +) - log p(j | -)| of Wang and Manning (2012); for more classes, its spread."""
         classes, total, squares = np.unique(self._y), np.zeros(self._d), np.zeros(self._d)

@@ -40,8 +40,8 @@ class Optimizer:
             options["momentum"] = first + (last - first) * jnp.minimum(
                 epoch / self.momentum_epochs, 1
             )
-        elif self.name == "adagrad":  # Optax starts from 0.1, which drowns a sparse gradient.
-            options = {"initial_accumulator_value": 0.0, "eps": 1e-12}
+        elif self.name == "adagrad":  # Like SGD for rare features. Optax's 0.1 drowns them all.
+            options = {"initial_accumulator_value": 0.0, "eps": 1e-6}
         rule = getattr(optax, self.name)(rate, **options)
         if not self.l2:
             return rule
