@@ -225,7 +225,7 @@ class FineTunedProjection(nnx.Module):
 @jax.jit
 def _initial_weights(p: Scattered, scale: float) -> tuple[Array, Array | None]:
     """R's nonzeros: `[d, width]` if rows are full, else `[nonzeros, 1]` and each row's offset."""
-    if math.isclose(p.density * p.k, p.width):
+    if p.is_full:
         return p.entries(jnp.arange(p.d))[1] * scale, None
     # Shapes must not depend on the key, so leave room for ten standard deviations.
     mean = p.density * p.d * p.k

@@ -9,7 +9,6 @@ import scipy.sparse
 
 import rp_jax as rp
 from rp_jax import cli
-from rp_jax.config import updated
 
 KEY = jax.random.key(0)
 
@@ -18,6 +17,8 @@ QUICK_FLAGS = [f"--config.{name}={value}" for name, value in QUICK.items()]
 
 
 def quick_config(**changes):
+    from rp_jax.config import updated  # Not at the top: the projections' tests need no flax.nnx.
+
     changes = {name.replace("__", "."): value for name, value in changes.items()}
     return updated(rp.default_config(), QUICK | changes)
 

@@ -64,7 +64,8 @@ class Architecture:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _forward(structure: Any, leaves: list[Array], x: Any) -> Array:
-    return jax.tree.unflatten(structure, leaves)(x)
+    with jax.default_matmul_precision("highest"):  # so that a model predicts the same on a GPU
+        return jax.tree.unflatten(structure, leaves)(x)
 
 
 class Scorer:

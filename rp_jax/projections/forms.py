@@ -1,6 +1,7 @@
 """Three ways to hold a random matrix without storing it, and how XLA applies each."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -71,19 +72,28 @@ class Scattered(Projection):
         spread = -1 / np.log1p(-self.density) if self.density < 1 else 0
         return np.uint32(self.k), np.uint32(self.width), np.float32(spread)
 
+    @property
+    def is_full(self) -> bool:
+        """Whether every row has exactly `width` nonzeros."""
+        return math.isclose(self.density * self.k, self.width)
+
     def entries(self, ids: Array) -> tuple[Array, Array]:
         """The columns and values of R[ids], each `[m, width]`. An empty slot has k and zero."""
-        key = hashing.keys_of(self.seed, ids)
-
-        def step(start: Array, slot: Array) -> tuple[Array, tuple[Array, Array]]:
-            column, sign, start = walk(self.entry, key, slot, start, self.shape)
-            value = hashing.flip(jnp.full(ids.shape, self.scale, jnp.float32), sign)
-            return start, (column, jnp.where(column < self.shape[0], value, 0))
-
         slots = jnp.arange(self.width, dtype=jnp.uint32)
-        start = jnp.zeros(ids.shape, jnp.uint32)
-        _, (columns, values) = lax.scan(step, start, slots, unroll=self.width <= 8)
-        return columns.T, values.T
+        if self.is_full:  # No slot then depends on where the one before it landed.
+            key = hashing.keys_of(self.seed, ids[:, None])
+            columns, signs = self.entry(key, slots[None], slots[None], self.shape)
+        else:
+            key = hashing.keys_of(self.seed, ids)
+
+            def step(start: Array, slot: Array) -> tuple[Array, tuple[Array, Array]]:
+                column, sign, start = walk(self.entry, key, slot, start, self.shape)
+                return start, (column, sign)
+
+            _, by_slot = lax.scan(step, jnp.zeros(ids.shape, jnp.uint32), slots)
+            columns, signs = by_slot[0].T, by_slot[1].T
+        values = hashing.flip(jnp.full(signs.shape, self.scale, jnp.float32), signs)
+        return columns, values if self.is_full else jnp.where(columns < self.shape[0], values, 0)
 
     def rows(self, ids: Array) -> Array:
         return self.spread(*self.entries(ids))

@@ -24,10 +24,15 @@ class Trained(NamedTuple):
 
 
 class State(NamedTuple):
-    """All that changes in training. `loss` is the sum since the loop last reset it."""
+    """All that changes in training.
+
+    `loss` is the sum since the loop last reset it. Nothing reads `gradient`: passing it along lets
+    each step reuse its memory, where a CPU would spend a tenth of the step mapping fresh pages.
+    """
 
     sparse: Trained
     dense: Trained
+    gradient: Any
     rest: Any
     seed: Array
     step: Array
@@ -68,6 +73,7 @@ def _first_state(trainer: Trainer, weights: Any, key: Array, epochs_per_step: fl
     return State(
         Trained(sparse, trainer.sparse_optimizer.at(0.0).init(sparse)),
         Trained(dense, trainer.optimizer.at(0.0).init(dense)),
+        jax.tree.map(jnp.zeros_like, dense),
         rest,
         hashing.seed_from(key),
         jnp.int32(0),
@@ -81,7 +87,7 @@ def _updated(trained: Trained, grads: Any, rule: optax.GradientTransformation) -
     return Trained(optax.apply_updates(trained.weights, updates), optimizer)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3), donate_argnums=1)
+@functools.partial(jax.jit, static_argnums=(0, 3), donate_argnums=1, keep_unused=True)
 def step(trainer: Trainer, state: State, batch: Batch, update_sparse: bool) -> State:
     """Takes one step.
 
@@ -102,9 +108,13 @@ def step(trainer: Trainer, state: State, batch: Batch, update_sparse: bool) -> S
     (loss, rest), grads = jax.value_and_grad(loss_of, (0, 1), has_aux=True)(
         sparse.weights, state.dense.weights
     )
+    # Tying the rate to every gradient makes the updates wait for the whole backward pass. If one
+    # might overtake it, XLA copies each weight matrix first.
     epoch = state.step * state.epochs_per_step
+    epoch += 0 * sum(g.ravel()[0] for g in jax.tree.leaves(grads[1]) if g.ndim == 1)
+    epoch += 0 * sum(g.ravel()[0] for g in jax.tree.leaves(grads[0]) if update_sparse)
     if update_sparse:  # Otherwise nothing reads `grads[0]`, and XLA does not compute it.
         sparse = _updated(sparse, grads[0], trainer.sparse_optimizer.at(epoch))
         state = state._replace(sparse=put_rows(state.sparse, rows, sparse))
     dense = _updated(state.dense, grads[1], trainer.optimizer.at(epoch))
-    return state._replace(dense=dense, rest=rest, step=state.step + 1, loss=state.loss + loss)
+    return state._replace(dense=dense, gradient=grads[1], rest=rest, step=state.step + 1, loss=state.loss + loss)

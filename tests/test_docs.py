@@ -1,0 +1,35 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import rp_jax as rp
+from rp_jax.config import flattened, from_file, validated
+from tests.support import documents, libsvm_text
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/projections.md", "docs/layers.md", "docs/own-data.md"])
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("train.svm", "test.svm"):
+        Path(name).write_text(libsvm_text(*documents(600)))
+    Path("model").symlink_to(ROOT / "tests/models/format1-default")
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert examples
+    exec("\n".join(examples), {"__name__": "example"})
+
+
+def test_the_table_of_fields_is_the_config():
+    rows = re.findall(r"^\| `([a-z_.0-9]+)` \|([^|]*)\|([^|]*)\|.*\|$", (ROOT / "docs/configs.md").read_text(), re.M)
+    listed = {name: (default.strip(), (paper.strip() or default.strip())) for name, default, paper in rows}
+    default, paper = flattened(rp.default_config()), flattened(rp.paper_config())
+    actual = {name: (str(default[name]), str(paper[name])) for name in default}
+    assert listed == actual | {"data.url": listed["data.url"]}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/[a-z]*.py")), ids=lambda path: path.name)
+def test_every_config_is_valid_and_listed(path):
+    validated(from_file(str(path)))
+    assert f"`{path.name}`" in (ROOT / "docs/configs.md").read_text()
