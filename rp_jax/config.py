@@ -153,7 +153,7 @@ def paper_config() -> ConfigDict:
 
 def flattened(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     """The fields by dotted name."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, value in config.items():
         nested = isinstance(value, ConfigDict | Mapping)
         fields |= (

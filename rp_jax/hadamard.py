@@ -17,7 +17,7 @@ from rp_jax.host.hadamard import fwht_into
 from rp_jax.host.runtime import aligned_empty, result_dtype, working_dtype
 
 _FACTOR_BITS = 6
-_KERNEL_FROM = 1 << 15  # numbers from which calling the host kernel beats XLA's CPU code
+_KERNEL_FROM = 1 << 11  # numbers from which calling the host kernel beats XLA's CPU code
 
 
 def fwht(
@@ -48,12 +48,14 @@ def fwht(
 
 
 def _on_host(x: np.ndarray, axis: int, n: int, scale: float) -> np.ndarray:
-    rows = np.ascontiguousarray(x.swapaxes(axis, -1), working_dtype(x.dtype))
+    if axis != -1:
+        return _on_host(x.swapaxes(axis, -1), -1, n, scale).swapaxes(axis, -1)
+    rows = np.ascontiguousarray(x, working_dtype(x.dtype))
     if rows.shape[-1] < n:
         rows = np.pad(rows, [(0, 0)] * (x.ndim - 1) + [(0, n - rows.shape[-1])])
     out = aligned_empty(rows.shape, rows.dtype)
     fwht_into(rows, out, scale)
-    return out.swapaxes(axis, -1).astype(result_dtype(x.dtype), copy=False)
+    return out if rows is x else out.astype(result_dtype(x.dtype), copy=False)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))

@@ -91,7 +91,7 @@ def trials(X: Csr, d: int) -> list[Trial]:
     for name, scheme in SCHEMES.items():
         for k in DIMS if name != "srht" or d <= MAX_DEVICE_FEATURES else ():
             p = scheme(jax.random.key(0), d, k)
-            lost = np.mean(~project(p, units).any(axis=1))  # This also loads the kernel.
+            lost = float(np.mean(~project(p, units).any(axis=1)))  # This also loads the kernel.
             started = time.perf_counter()
             Y = project(p, X)
             seconds = (time.perf_counter() - started) * 1000 / X.n

@@ -25,13 +25,14 @@ def trained(X, y, **changes):
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_svm_agrees_with_liblinear(classes, monkeypatch):
+    monkeypatch.setattr(svm, "_TOLERANCE", 1e-4)
     X, y = documents(300, classes)
     weight = np.linspace(0.5, 2, 300)
     [w] = svm.solve(as_rows(X), y, weight, d=600, classes=classes, C=[0.1, 0.01])
     ours = svm.scores(as_rows(X), w).reshape(300, 2, -1)
     for i, C in enumerate([0.1, 0.01]):
         theirs = LinearSVC(C=C, dual=False, tol=1e-8).fit(X, y, weight * 1.0).decision_function(X)
-        np.testing.assert_allclose(ours[:, i], theirs.reshape(300, -1), atol=0.06)
+        np.testing.assert_allclose(ours[:, i], theirs.reshape(300, -1), atol=2e-3)
 
 
 def test_tf_idf_agrees_with_scikit_learn_on_square_roots():

@@ -10,7 +10,9 @@ from tests.support import documents, libsvm_text
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/projections.md", "docs/layers.md", "docs/own-data.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/projections.md", "docs/layers.md", "docs/own-data.md"]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("train.svm", "test.svm"):
@@ -22,8 +24,14 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_table_of_fields_is_the_config():
-    rows = re.findall(r"^\| `([a-z_.0-9]+)` \|([^|]*)\|([^|]*)\|.*\|$", (ROOT / "docs/configs.md").read_text(), re.M)
-    listed = {name: (default.strip(), (paper.strip() or default.strip())) for name, default, paper in rows}
+    rows = re.findall(
+        r"^\| `([a-z_.0-9]+)` \|([^|]*)\|([^|]*)\|.*\|$",
+        (ROOT / "docs/configs.md").read_text().partition("## Fields")[2],
+        re.M,
+    )
+    listed = {
+        name: (default.strip(), (paper.strip() or default.strip())) for name, default, paper in rows
+    }
     default, paper = flattened(rp.default_config()), flattened(rp.paper_config())
     actual = {name: (str(default[name]), str(paper[name])) for name in default}
     assert listed == actual | {"data.url": listed["data.url"]}

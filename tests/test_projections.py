@@ -13,6 +13,8 @@ import scipy.sparse
 import scipy.stats
 
 import rp_jax as rp
+from rp_jax.projections import host
+from rp_jax.projections.forms import Generated, Hadamard, Scattered
 from rp_jax.projections.schemes import SCHEMES
 from tests.support import KEY, python, random_rows
 
@@ -35,6 +37,19 @@ def test_every_route_agrees_with_the_matrix(scheme):
     close(p(X[:1]), expected[:1])
     for rows in (X, X.tocsc(), X[:1], X.toarray(), np.asfortranarray(X.toarray()), X.toarray()[:1]):
         close(rp.project(p, rows), expected[: rows.shape[0]])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_dense_route_gives_the_same(scheme, dtype):
+    p, X = scheme(KEY, 1100, K), random_rows(300, 1100, 1.0, dtype=dtype).toarray()
+    routes = {
+        Generated: [host._by_bands],
+        Scattered: [host._by_bands, host._by_scattering],
+        Hadamard: [host._by_sampling, host._by_mixing],
+    }
+    for route in [host._by_blas, *routes[type(p)]]:
+        route(p, X, out := np.full((300, K), np.nan, dtype))
+        close(out, X @ np.asarray(p.matrix(), float), atol=1e-4)
 
 
 def test_blocks_of_a_large_matrix_join_up(scheme):
@@ -235,7 +250,8 @@ def test_lowers_for_accelerators_without_a_host_callback(scheme, platform):
 PRINT_CORNERS = """
 import json, jax, rp_jax as rp
 from rp_jax.projections.schemes import SCHEMES
-print(json.dumps({n: s(jax.random.key(7), 40, 200).matrix()[::13].tolist() for n, s in SCHEMES.items()}))
+key = jax.random.key(7)
+print(json.dumps({n: s(key, 40, 200).matrix()[::13].tolist() for n, s in SCHEMES.items()}))
 """
 
 

@@ -50,7 +50,7 @@ def fwht(folder: Path) -> Iterator[Row]:
 
 
 def tree(folder: Path) -> Iterator[Row]:
-    """TRAK's projector holds 100 columns at once, 40 GB here, so it gets a slice of the parameters."""
+    """TRAK's projector holds 100 columns at once, 40 GB here, so it gets a slice."""
     n, k, total, part = 4, 4096, 10**8, 200_000
     projector = BasicProjector(part, k, 0, ProjectionType.rademacher, "cpu", dtype=torch.float32)
     peer = once(lambda: projector.project(torch.ones(n, part), model_id=0)) * total / part

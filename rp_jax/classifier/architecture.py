@@ -69,7 +69,7 @@ def _forward(structure: Any, leaves: list[Array], x: Any) -> Array:
 
 
 class Scorer:
-    """A network's logits for any number of rows. It flattens the network once, as one row is quick."""
+    """A network's logits for any number of rows. The network is flattened once, not each call."""
 
     def __init__(self, network: Network) -> None:
         self._leaves, self._structure = jax.tree.flatten(network)

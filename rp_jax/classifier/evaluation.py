@@ -34,7 +34,7 @@ class Evaluation(NamedTuple):
         return sklearn.metrics.roc_curve(truth, score, drop_intermediate=False)[:2]
 
     def metrics(self, blend: str) -> dict[str, float | None]:
-        """Error, log loss, AUC and detection rates. The last three are `None` without both classes."""
+        """Error, log loss, AUC and detection rates. The last three need both classes."""
         log_p, roc = self.log_p[blend], self.roc(blend)
         return {
             "error": float(np.mean(log_p.argmax(axis=1) != self.y)),

@@ -12,7 +12,7 @@ MAX_CLASSES = 1000
 
 
 def classes_of(examples: Examples) -> np.ndarray:
-    """The sorted distinct labels, if they make a classification problem. Whole floats become ints."""
+    """The sorted distinct labels, if they can be classes. Whole floats become ints."""
     classes, name = np.unique(examples.y), examples.name
     if classes.dtype.kind == "f":
         if not np.isfinite(classes).all():
@@ -30,7 +30,7 @@ def classes_of(examples: Examples) -> np.ndarray:
         raise InputError(f"{name}: only one class, {classes[0]}; training needs at least two")
     if len(classes) > MAX_CLASSES or len(classes) > max(50, len(examples.y) // 2):
         raise InputError(
-            f"{name}: {len(classes):,} distinct labels in {len(examples.y):,} rows look continuous; "
+            f"{name}: {len(classes):,} labels in {len(examples.y):,} rows look continuous; "
             f"the limit is {MAX_CLASSES:,} classes, with two rows each on average"
         )
     return classes

@@ -27,6 +27,7 @@ def _descend(
     costs: np.ndarray,
     alpha: np.ndarray,
     w: np.ndarray,
+    tolerance: float,
 ) -> int:
     """One pass. The last row of `w` is the bias. Returns how many gradients were not yet small."""
     bias_at, unsettled = (len(w) - 1) * LANES, 0
@@ -48,7 +49,7 @@ def _descend(
         change = (new - old) * sign
         if count(change == 0.0) == LANES:
             continue
-        unsettled += count(change * change * curvature * curvature > _TOLERANCE**2)
+        unsettled += count(change * change * curvature * curvature > tolerance**2)
         store(alpha, row * LANES, new)
         store(w, bias_at, load(w, bias_at) + change)
         for j in range(len(ids)):
@@ -65,7 +66,8 @@ def _solve(X: Csr, d: int, positive: np.ndarray, C: np.ndarray) -> np.ndarray:
     w[:] = 0
     rng = np.random.default_rng(0)
     for _ in range(max(_MOST_PASSES, min(1000, _CHEAP // (X.nnz + X.n)))):
-        if _descend(X, rng.permutation(X.n), signs, ridges, alpha, w) <= X.n * LANES // 200:
+        unsettled = _descend(X, rng.permutation(X.n), signs, ridges, alpha, w, _TOLERANCE)
+        if unsettled <= X.n * LANES // 200:
             break
     return np.ascontiguousarray(w[:, : C.shape[1]])
 

@@ -93,7 +93,7 @@ class Statistics:
 
     @functools.cached_property
     def _log_count_ratio(self) -> np.ndarray:
-        """|log p(j | +) - log p(j | -)| of Wang and Manning (2012); for more classes, its spread."""
+        """|log p(j | +) - log p(j | -)| of Wang and Manning (2012); else the classes' spread."""
         classes, total, squares = np.unique(self._y), np.zeros(self._d), np.zeros(self._d)
         for label in classes:
             ids = self._X.take(np.flatnonzero(self._y == label)).ids

@@ -22,10 +22,9 @@ def run(file: str, plot: str) -> None:
     more = len(found.labels) - len(labels)
     print(f"rows      {found.rows:,}")
     print(f"features  {found.d:,} (ids up to {found.d - 1:,}; {found.distinct:,} in use)")
-    print(
-        f"nonzeros  {found.nonzeros:,} ({found.nonzeros / found.rows:.1f} a row, at most {found.longest:,})"
-    )
-    print(f"density   {found.nonzeros / found.rows / found.d:.3g}")
+    mean = found.nonzeros / found.rows
+    print(f"nonzeros  {found.nonzeros:,} ({mean:.1f} a row, at most {found.longest:,})")
+    print(f"density   {mean / found.d:.3g}")
     print(
         f"labels    {', '.join(labels) or 'none'}{f', and {more:,} more' if more else ''}",
         flush=True,
@@ -44,10 +43,9 @@ def run(file: str, plot: str) -> None:
     print(f"Recommended: --scheme {best.scheme} --dim {best.k} (error {best.distortion:.1%}).")
     if best.k >= found.distinct:
         print(f"With only {found.distinct:,} features in use, the rows are smaller unprojected.")
-    bound = jl_dimension(found.rows, inspection.GOOD_ENOUGH)
-    print(
-        f"The Johnson-Lindenstrauss bound for {inspection.GOOD_ENOUGH:.0%} on every pair is k={bound:,}."
-    )
+    eps = inspection.GOOD_ENOUGH
+    bound = jl_dimension(found.rows, eps)
+    print(f"The Johnson-Lindenstrauss bound for {eps:.0%} on every pair is k={bound:,}.")
     figure = inspection.plot(results)
     kind = path.suffix[1:].lower()
     with replacing(path, "wb") as out:

@@ -19,7 +19,7 @@ class Examples(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Training rows, test rows if there are any, and the number of features if the source has one."""
+    """Training rows, test rows if there are any, and the width if the source states one."""
 
     train: Examples
     test: Examples | None = None
@@ -30,5 +30,5 @@ class Dataset:
         checksum = 0
         for X, y, _ in filter(None, (self.train, self.test)):
             for array in (*X.trimmed(), y):
-                checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8), checksum)
+                checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, checksum)
         return f"{checksum:08x}"

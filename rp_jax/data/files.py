@@ -68,6 +68,7 @@ def _labels_beside(path: Path) -> Path:
 
 
 def _arrays(path: Path, part: str) -> tuple[Any, np.ndarray | None]:
+    X: Any
     with reading(str(path)):
         stored = np.load(path, mmap_mode="r")
         if isinstance(stored, np.ndarray):

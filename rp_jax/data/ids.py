@@ -10,7 +10,7 @@ from rp_jax.sparse import Csr
 
 
 @inline
-def _slot(table: np.ndarray, distinct: np.ndarray, feature: int) -> int:
+def _slot(table: np.ndarray, distinct: np.ndarray, feature: int) -> np.intp:
     """Where `feature` is in the table, or the empty slot where it would go."""
     at = np.intp((np.uint64(feature) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32))
     at &= len(table) - 1

@@ -98,7 +98,7 @@ def parse(
 
 
 def _chunks(read: Callable[[int], bytes]) -> Iterator[bytes | None]:
-    """Whole lines, about a megabyte at a time, ending in a line feed. `None` for a line too long."""
+    """Whole lines, about a megabyte at a time, ending in a line feed. `None` if too long."""
     held: list[bytes | memoryview] = []
     size = 0
     while data := read(_CHUNK_BYTES):
@@ -117,6 +117,7 @@ def _scan(text: bytes | None, *, need_labels: bool) -> _Scanned:
     size = len(text or b"")
     labels, indptr = np.empty(size // 2 + 1), np.zeros(size // 2 + 2, np.int64)
     ids, values = np.empty(size // 4 + 1, np.int64), np.empty(size // 4 + 1, np.float32)
+    fault: str | None
     if text is None:
         rows, lines, fault = 0, 0, f"the line is longer than {MAX_LINE_BYTES >> 20} MiB"
     else:

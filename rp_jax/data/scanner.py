@@ -1,5 +1,7 @@
 """The Numba scanner for LIBSVM text. It finds where input is wrong; `libsvm` says why."""
 
+from typing import Any
+
 import numpy as np
 
 from rp_jax.host.lanes import inline
@@ -57,7 +59,7 @@ def _ends_token(text: np.ndarray, i: int) -> bool:
 
 
 @inline
-def _integer(text: np.ndarray, i: int) -> tuple[int, int]:
+def _integer(text: np.ndarray, i: int) -> tuple[Any, int]:
     """The digits at `i` and their end. -1 if there are none or they exceed 2⁶³ - 1."""
     start, value = i, np.uint64(0)
     while _digit(text, i) < 10:
@@ -80,7 +82,7 @@ def _number(text: np.ndarray, i: int) -> tuple[float, int]:
         return float(np.int64(_digit(text, i))), i + 1
     sign = -1.0 if _at(text, i) == _MINUS else 1.0
     i += _at(text, i) == _MINUS or _at(text, i) == _PLUS
-    mantissa, exponent, start = 0, 0, i
+    mantissa, exponent, start = np.int64(0), 0, i
     while _digit(text, i) < 10:
         if mantissa < 10**17:
             mantissa = 10 * mantissa + np.int64(_digit(text, i))

@@ -7,7 +7,7 @@ from rp_jax.sparse import Csr
 
 
 def random_pattern(rng: np.random.Generator, n: int, d: int, density: float) -> Csr:
-    """`[n, d]` rows whose entries are each standard normal with probability `density`, else zero."""
+    """`[n, d]` rows whose entries are standard normal with probability `density`, else zero."""
     mean = n * d * density
     cells = np.cumsum(rng.geometric(density, int(mean + 10 * mean**0.5 + 10))) - 1
     indptr = cells.searchsorted(np.arange(n + 1) * d)

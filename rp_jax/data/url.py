@@ -69,7 +69,7 @@ def _read_folder(folder: Path) -> Days:
 
 
 def _read_archive(path: Path) -> Days:
-    """Parses members straight from the archive. Nothing is unpacked, so nothing can be misplaced."""
+    """Parses members straight from the archive. Nothing is unpacked, so nothing is misplaced."""
     days = {}
     with reading(str(path)), xopen.xopen(path, "rb", threads=0) as file:
         try:

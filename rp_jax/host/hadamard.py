@@ -1,4 +1,4 @@
-"""The Walsh-Hadamard transform of NumPy arrays, in as few trips through memory as the caches allow."""
+"""The Walsh-Hadamard transform of NumPy arrays, in as few trips through memory as possible."""
 
 from typing import Any
 
@@ -120,7 +120,7 @@ def fwht_into(x: np.ndarray, out: np.ndarray, scale: float) -> None:
 
     Both are contiguous, and both float32 or both float64.
     """
-    n, source, target = x.shape[-1], x.reshape(-1), out.reshape(-1)
+    n, source, target = x.shape[-1], x.ravel(), out.ravel()
     if source.size % LANES:
         source = np.pad(source, (0, -source.size % LANES))
         transform(source, source, n, scale)

@@ -14,11 +14,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numba.extending
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typing import templates
 from numba.extending import (
-    intrinsic,
     lower_builtin,
     models,
     register_jitable,
@@ -27,6 +27,8 @@ from numba.extending import (
 )
 
 from rp_jax import hashing
+
+intrinsic: Any = numba.extending.intrinsic  # Callers pass no typing context, despite its stubs.
 
 LANES = 16
 _I32 = ir.IntType(32)

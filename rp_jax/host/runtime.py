@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,7 +26,7 @@ THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 def _shared_sources() -> str:
     """A digest of the files that kernels compile besides their own, the only one Numba watches."""
     package = Path(__file__).parent.parent
-    patterns = ("hashing.py", "host/*.py", "projections/forms.py", "projections/schemes.py")
+    patterns = ("hashing.py", "host/*.py", "projections/*.py")
     files = [file for pattern in patterns for file in sorted(package.glob(pattern))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
@@ -92,18 +93,27 @@ def share(size: int) -> list[slice]:
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An array that, unless it is small, starts on a cache line so that no vector straddles two."""
     size = math.prod(shape)
-    if size < 4096:
+    if size < 1 << 14:
         return np.empty(shape, dtype)
     raw = np.empty(size + 64 // dtype.itemsize, dtype)
     start = -raw.ctypes.data % 64 // dtype.itemsize
     return raw[start : start + size].reshape(shape)
 
 
+@register_jitable
+def scratch(size: int, dtype: Any) -> np.ndarray:
+    """`aligned_empty` for kernels."""
+    raw = np.empty(size + 16, dtype)
+    return raw[-np.intp(raw.ctypes.data) % 64 // raw.itemsize :][:size]
+
+
+@functools.cache
 def working_dtype(dtype: np.dtype) -> np.dtype:
     """What host kernels add up in: float64 for float64, and float32 for all else."""
     return np.dtype(np.float64 if dtype == np.float64 else np.float32)
 
 
+@functools.cache
 def result_dtype(dtype: np.dtype) -> np.dtype:
     """Floats keep their type; integers and booleans give float32."""
     return np.dtype(np.float32) if dtype.kind in "biu" else dtype

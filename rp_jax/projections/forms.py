@@ -29,11 +29,13 @@ class Generated(Projection):
     Attributes:
         draw: `(row key, counter)` to a tuple of `parts` independent entries, before scaling.
         parts: With counter `RUN`·g + j, part i lands in column `RUN`·(`parts`·g + i) + j.
+        density: The expected share of nonzero entries.
         scale: What every entry is multiplied by.
     """
 
     draw: Callable[[Words, Array], tuple[Array, ...]] = struct.field(pytree_node=False)
     parts: int = struct.field(pytree_node=False)
+    density: float = struct.field(pytree_node=False)
     scale: float = struct.field(pytree_node=False)
 
     def rows(self, ids: Array) -> Array:

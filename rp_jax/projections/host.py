@@ -1,5 +1,6 @@
 """`project`: rows in host memory to a NumPy array, by the route that suits their shape."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 import scipy.sparse
 
 from rp_jax.errors import InputError
+from rp_jax.host import products
+from rp_jax.host.hadamard import transform
 from rp_jax.host.lanes import LANES
-from rp_jax.host.runtime import THREADS, parallel, result_dtype, split, working_dtype
-from rp_jax.projections import kernels
+from rp_jax.host.runtime import THREADS, parallel, result_dtype, share, split, working_dtype
+from rp_jax.projections import kernels, srht_kernels
 from rp_jax.projections.base import BLOCK, Projection
 from rp_jax.projections.forms import RUN, Generated, Hadamard, Scattered
 from rp_jax.sparse import Csr, check_real, check_rows
@@ -18,10 +21,13 @@ _CACHED = 1 << 18  # numbers that stay in a core's second-level cache
 _WORTH_A_THREAD = 1 << 15  # additions
 
 # Costs in multiply-adds of a BLAS matrix product, as measured with AVX-512.
-_SCATTERED_ADD = 40
+_SCATTERED_ADD = 30
 _GATHERED_ADD = 30
 _BUTTERFLY = 4
 _MAKING_AN_ENTRY = 60
+_BANDED_ADD = 1.1
+_TRANSPOSING = 80
+_LISTING_AN_ENTRY = 250
 
 
 def project(p: Projection, X: Any) -> np.ndarray:
@@ -54,7 +60,7 @@ def project(p: Projection, X: Any) -> np.ndarray:
 
 
 def _sparse_kernel(p: Projection) -> tuple[Callable[[Csr, np.ndarray], None], int, int]:
-    """The kernel for `p`, the most rows that it should take at once, and its additions a nonzero."""
+    """The kernel for `p`, the most rows to give it at once, and its additions a nonzero."""
     seed = np.asarray(p.seed)
     if isinstance(p, Scattered):
         scatter = kernels.scatter_sparse(p.entry)
@@ -65,8 +71,8 @@ def _sparse_kernel(p: Projection) -> tuple[Callable[[Csr, np.ndarray], None], in
         return lambda X, out: multiply(seed, p.scale, X, out), _CACHED // strip, p.k // LANES
     assert isinstance(p, Hadamard)
     P = np.asarray(p.positions), np.asarray(p.values)
-    rows = _CACHED // kernels.HADAMARD_STRIP
-    return lambda X, out: kernels.multiply_hadamard(seed, *P, X, out), rows, p.k // LANES
+    rows = _CACHED // srht_kernels.STRIP
+    return lambda X, out: srht_kernels.multiply_hadamard(seed, *P, X, out), rows, p.k // LANES
 
 
 def _into(out: np.ndarray, kernel: Callable[[Any, np.ndarray], None], X: Any) -> None:
@@ -105,40 +111,99 @@ def _checked(X: np.ndarray, rows: slice, columns: slice = slice(0, None)) -> np.
 
 
 def _dense(p: Projection, X: np.ndarray) -> np.ndarray:
-    n = len(X)
-    out = np.empty((n, p.k), result_dtype(X.dtype))
-    product_cost = p.d * p.k * (n + _MAKING_AN_ENTRY)
-    if isinstance(p, Scattered) and _SCATTERED_ADD * p.density * p.d * p.k * n < product_cost:
-        scatter, seed = kernels.scatter_dense(p.entry), np.asarray(p.seed)
-        kernel = lambda X, out: scatter(seed, p.shape, p.scale, X, out)  # noqa: E731
-    elif isinstance(p, Hadamard) and _transform_cost(p) * n < product_cost:
-        P, signs = (np.asarray(p.positions), np.asarray(p.values)), np.asarray(p.signs())
-        kernel = lambda X, out: kernels.sample_hadamard(signs, *P, X, out)  # noqa: E731
+    """Takes the route with the lowest estimated cost."""
+    n, size = len(X), p.d * p.k
+    routes: list[tuple[float, Callable[..., None]]] = [(size * (n + _MAKING_AN_ENTRY), _by_blas)]
+    if isinstance(p, Hadamard):
+        butterflies, entries = _BUTTERFLY * p.padded * p.padded.bit_length(), p.values.size // 2
+        routes.append((n * (butterflies + _GATHERED_ADD * entries), _by_sampling))
+        routes.append((n * butterflies + _banded_cost(n, p.padded, p.k, entries), _by_mixing))
     else:
-        return _by_products(p, X, out)
+        assert isinstance(p, Generated | Scattered)
+        banded = _MAKING_AN_ENTRY * size + _banded_cost(n, p.d, p.k, p.density * size)
+        routes.append((banded, _by_bands))
+    if isinstance(p, Scattered):
+        routes.append((_SCATTERED_ADD * p.density * size * n, _by_scattering))
+    out = np.empty((n, p.k), result_dtype(X.dtype))
+    min(routes, key=lambda route: route[0])[1](p, X, out)
+    return out
+
+
+def _banded_cost(n: int, d: int, k: int, nonzeros: float) -> float:
+    each_row = _BANDED_ADD * nonzeros + _TRANSPOSING * (d + k)
+    return max(n, THREADS * products.ROWS) * each_row + _LISTING_AN_ENTRY * d * k
+
+
+def _by_rows(
+    kernel: Callable[[Any, np.ndarray], None], X: np.ndarray, out: np.ndarray, fewest: int = 16
+) -> None:
+    """Runs a kernel on blocks of rows that stay in cache, or of `fewest` if it needs that many."""
 
     def run(rows: slice) -> None:
         _into(out[rows], kernel, np.ascontiguousarray(_checked(X, rows)))
 
-    most_rows = max(_CACHED // (p.d + p.k), min(16, -(-n // THREADS), 4 * BLOCK // p.d))
-    parallel(run, split(n, most_rows))
-    return out
+    (n, d), k = X.shape, out.shape[1]
+    step = max(
+        _CACHED // (d + k) // fewest * fewest, min(fewest, -(-n // THREADS), 4 * BLOCK // d), 1
+    )
+    parallel(run, [slice(start, start + step) for start in range(0, n, step)])
 
 
-def _transform_cost(p: Hadamard) -> int:
-    return _BUTTERFLY * p.padded * p.padded.bit_length() + _GATHERED_ADD * p.values.size // 2
+def _by_scattering(p: Scattered, X: np.ndarray, out: np.ndarray) -> None:
+    scatter = kernels.scatter_dense(p.entry)
+    _by_rows(functools.partial(scatter, np.asarray(p.seed), p.shape, p.scale), X, out)
 
 
-def _by_products(p: Projection, X: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Makes R a block of rows at a time, as the projection of unit vectors, and calls BLAS."""
+def _by_sampling(p: Hadamard, X: np.ndarray, out: np.ndarray) -> None:
+    arrays = map(np.asarray, (p.signs(), p.positions, p.values))
+    _by_rows(functools.partial(srht_kernels.sample_hadamard, *arrays), X, out)
+
+
+def _by_mixing(p: Hadamard, X: np.ndarray, out: np.ndarray) -> None:
+    """As `_by_sampling`, for so many short rows that P is worth listing in bands."""
+    dense = np.zeros((max(p.padded, LANES), p.k), working_dtype(out.dtype))
+    np.add.at(dense, (np.asarray(p.positions), np.arange(p.k)), np.asarray(p.values))
+    P, signs = products.banded(dense), np.asarray(p.signs())
+
+    def kernel(X: np.ndarray, out: np.ndarray) -> None:
+        mixed = np.zeros((len(X), len(dense)), X.dtype)
+        np.multiply(X, signs, out=mixed[:, : p.d])
+        transform(mixed.ravel(), mixed.ravel(), len(dense), 1.0)
+        products.multiply_banded(mixed, P, out)
+
+    _by_rows(kernel, X, out, products.ROWS)
+
+
+def _by_blocks(
+    p: Projection, X: np.ndarray, out: np.ndarray, multiplier: Callable[[np.ndarray], Any]
+) -> None:
+    """Makes R a block of rows at a time, as the projection of unit vectors, and multiplies."""
     dtype = working_dtype(out.dtype)
     sums = out if out.dtype == dtype else np.empty(out.shape, dtype)
     for features in split(p.d, 2 * BLOCK // p.k):
         ids = np.arange(features.start, features.stop)
-        R = _sparse(p, Csr(np.arange(len(ids) + 1), ids, np.ones(len(ids), dtype)))
+        multiply = multiplier(
+            _sparse(p, Csr(np.arange(len(ids) + 1), ids, np.ones(len(ids), dtype)))
+        )
         for rows in split(len(X), 2 * BLOCK // max(len(ids), p.k)):
-            if features.start == 0:
-                np.matmul(_checked(X, rows, features), R, out=sums[rows])
-            else:
-                sums[rows] += _checked(X, rows, features) @ R
-    return sums.astype(out.dtype, copy=False)
+            part = np.empty_like(sums[rows]) if features.start else sums[rows]
+            multiply(_checked(X, rows, features), part)
+            if features.start:
+                sums[rows] += part
+    if sums is not out:
+        out[:] = sums
+
+
+def _by_blas(p: Projection, X: np.ndarray, out: np.ndarray) -> None:
+    _by_blocks(p, X, out, lambda R: lambda X, out: np.matmul(X, R, out=out))
+
+
+def _by_bands(p: Projection, X: np.ndarray, out: np.ndarray) -> None:
+    def multiplier(dense: np.ndarray) -> Callable[[np.ndarray, np.ndarray], Any]:
+        R = products.banded(dense)
+        return lambda X, out: parallel(
+            lambda rows: products.multiply_banded(np.ascontiguousarray(X[rows]), R, out[rows]),
+            share(len(X)),
+        )
+
+    _by_blocks(p, X, out, multiplier)

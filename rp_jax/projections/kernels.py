@@ -11,10 +11,8 @@ import numpy as np
 from numba.extending import register_jitable
 
 from rp_jax import hashing
-from rp_jax.host.hadamard import butterflies, transform
 from rp_jax.host.lanes import (
     LANES,
-    add_at,
     count,
     fma,
     inline,
@@ -24,22 +22,16 @@ from rp_jax.host.lanes import (
     splat,
     store,
     store_packed,
-    take,
 )
-from rp_jax.host.runtime import kernel
+from rp_jax.host.runtime import kernel, scratch
 from rp_jax.projections import forms, schemes
 from rp_jax.sparse import Csr
 
-HADAMARD_STRIP = 2 * LANES
-
 _TILE = 4096  # entries of R that are made at once and then used from the first-level cache
 _RADIX_BITS = 11
-_CHUNK = 256  # consecutive ids whose rows of an SRHT come from one short Hadamard transform
-_CROWDED = 20  # ids of a chunk from which its transform costs less than summing their entries
 
 for _definition in (
     forms.walk,
-    forms.hadamard_term,
     schemes.die,
     schemes.dice,
     schemes.after_a_gap,
@@ -56,18 +48,11 @@ def _keys(seed: np.ndarray, ids: np.ndarray, at: int, stop: int) -> Any:
     return hashing.row_key(seed, wide.astype(np.uint32), (wide >> 32).astype(np.uint32)), live
 
 
-@register_jitable
-def _aligned(size: int, dtype: Any) -> np.ndarray:
-    """Scratch space that starts on a cache line."""
-    raw = np.empty(size + LANES, dtype)
-    return raw[-np.intp(raw.ctypes.data) % 64 // raw.itemsize :][:size]
-
-
 # Sparse matrices: list the nonzeros that a stretch of ids meets, then add them one by one.
 
 
 @register_jitable
-def _nonzero_lists(width: int) -> tuple[int, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+def _nonzero_lists(width: Any) -> tuple[int, tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """How many ids to take at once, and room for their nonzeros: owner, column and sign."""
     step = max(_TILE // width // LANES, 1) * LANES
     room = step * width
@@ -178,7 +163,7 @@ def group_by_id(X: Csr) -> tuple[Csr, np.ndarray]:
 
 
 @register_jitable(forceinline=True)
-def _multiply(
+def multiply_in_strips(
     fill: Any, source: Any, strip: int, seed: Any, scale: float, X: Csr, out: Any
 ) -> None:
     """Sets `out` to XR, in strips of columns narrow enough for all rows' sums to stay in cache.
@@ -195,7 +180,7 @@ def _multiply(
     in_tile = np.empty(len(by_id.ids), np.uint16)
     for i in range(len(ids)):
         in_tile[by_id.indptr[i] : by_id.indptr[i + 1]] = i % height * strip
-    tile, sums = _aligned(_TILE, np.float32), _aligned(len(out) * strip, out.dtype)
+    tile, sums = scratch(_TILE, np.float32), scratch(len(out) * strip, out.dtype)
     rows, values, factor = by_id.ids, by_id.values, out.dtype.type(scale)
     for column in range(0, out.shape[1], strip):
         sums[:] = 0
@@ -214,7 +199,9 @@ def _multiply(
 
 
 @inline
-def _fill_drawn(source: Any, ids: Any, keys: Any, start: int, stop: int, column: int, tile: Any):
+def _fill_drawn(
+    source: Any, ids: Any, keys: Any, start: int, stop: int, column: int, tile: Any
+) -> None:
     draw, strip = source
     counters = iota() + column // strip * LANES
     for i in range(np.uintp(start), np.uintp(stop)):
@@ -228,94 +215,6 @@ def multiply_generated(draw: Any, strip: int) -> Any:
     """The kernel that sets `out` to XR, for sparse X and the `Generated` R that `draw` defines."""
 
     def multiply_generated(seed: Any, scale: float, X: Csr, out: np.ndarray) -> None:
-        _multiply(_fill_drawn, (draw, strip), strip, seed, scale, X, out)
+        multiply_in_strips(_fill_drawn, (draw, strip), strip, seed, scale, X, out)
 
     return kernel(multiply_generated)
-
-
-@inline
-def _strip_of(P: np.ndarray, slot: int, column: int) -> Any:
-    return load_where(P, slot * P.shape[1] + column, iota() + column < P.shape[1])
-
-
-@inline
-def _transform_chunk(positions: Any, values: Any, first_id: int, column: int, chunk: Any) -> None:
-    """Rows `first_id` onwards of HP. Their high bits only set signs, which fold P to `_CHUNK` rows."""
-    strip = HADAMARD_STRIP
-    chunk[:] = 0
-    for lane in range(0, strip, LANES):
-        for slot in range(len(values)):
-            value, position = (
-                _strip_of(values, slot, column + lane),
-                _strip_of(positions, slot, column + lane),
-            )
-            if count(value == 0.0) == LANES:
-                break
-            value = forms.hadamard_term(value, position, first_id)
-            to = (position & (_CHUNK - 1)) * strip + iota() + lane
-            add_at(chunk, to, value)
-    butterflies(chunk, 0, len(chunk), strip, len(chunk), strip)
-
-
-@inline
-def _fill_hadamard(source: Any, ids: Any, keys: Any, start: int, stop: int, column: int, tile: Any):
-    positions, values, chunk, held = source
-    strip, slots = HADAMARD_STRIP, len(values)
-    while slots and count(_strip_of(values, slots - 1, column) == 0.0) == LANES:
-        if count(_strip_of(values, slots - 1, column + LANES) == 0.0) < LANES:
-            break
-        slots -= 1
-    for i in range(start, stop):
-        first_id = ids[i] & -_CHUNK
-        is_held = held[0] == first_id and held[1] == column
-        if not is_held and i + _CROWDED <= len(ids) and ids[i + _CROWDED - 1] - first_id < _CHUNK:
-            _transform_chunk(positions, values, first_id, column, chunk)
-            held[0], held[1], is_held = first_id, column, True
-        sign = hashing.bits((splat(keys[0, i]), splat(keys[1, i])), 0)
-        for lane in range(0, strip, LANES):
-            if is_held:
-                entries = load(chunk, (ids[i] - first_id) * strip + lane)
-            else:
-                entries = splat(np.float32(0))
-                for slot in range(slots):
-                    value, position = (
-                        _strip_of(values, slot, column + lane),
-                        _strip_of(positions, slot, column + lane),
-                    )
-                    entries = entries + forms.hadamard_term(value, position, ids[i])
-            store(tile, (i - start) * strip + lane, hashing.flip(entries, sign))
-
-
-@kernel
-def multiply_hadamard(seed: Any, positions: Any, values: Any, X: Csr, out: np.ndarray) -> None:
-    """Sets `out` to XR, for sparse X and a `Hadamard` R."""
-    chunk = _aligned(_CHUNK * HADAMARD_STRIP, np.float32)
-    source = positions, values, chunk, np.full(2, -1)
-    _multiply(_fill_hadamard, source, HADAMARD_STRIP, seed, 1.0, X, out)
-
-
-@kernel
-def sample_hadamard(signs: Any, positions: Any, values: Any, X: Any, out: np.ndarray) -> None:
-    """Sets `out` to XR for dense X, row by row as in the paper. `signs` is the diagonal of D."""
-    padded = LANES
-    while padded < len(signs):
-        padded *= 2
-    mixed, k = _aligned(padded, out.dtype), out.shape[1]
-    total = np.empty(k + LANES, out.dtype)
-    for row in range(len(out)):
-        x = X[row]
-        for j in range(len(x)):
-            mixed[j] = x[j] * signs[j]
-        mixed[len(x) :] = 0
-        transform(mixed, mixed, len(mixed), 1.0)
-        for column in range(0, k, LANES):
-            sums = splat(out.dtype.type(0))
-            for slot in range(len(values)):
-                value = _strip_of(values, slot, column)
-                if count(value == 0.0) == LANES:
-                    break
-                picked = take(mixed, _strip_of(positions, slot, column))
-                sums = fma(value.astype(out.dtype), picked, sums)
-            store(total, column, sums)
-        for j in range(k):
-            out[row, j] = total[j]

@@ -37,7 +37,9 @@ def _fields(key: Array, d: int, k: int, most: int = MAX_FEATURES) -> tuple[Array
 def gaussian(key: Array, d: int, k: int) -> Projection:
     """Entries from N(0, 1/k). The classic choice, and the costliest: nnz · k."""
     seed, d, k = _fields(key, d, k)
-    return Generated(seed, d, k, draw=hashing.normal_pair, parts=2, scale=math.sqrt(1 / k))
+    return Generated(
+        seed, d, k, draw=hashing.normal_pair, parts=2, density=1.0, scale=math.sqrt(1 / k)
+    )
 
 
 def die(word: Array) -> Array:
@@ -56,7 +58,7 @@ def dice(key: Words, counter: Array) -> tuple[Array, ...]:
 def achlioptas(key: Array, d: int, k: int) -> Projection:
     """Entries √(3/k) · {1, 0, -1} with probabilities {1/6, 2/3, 1/6}. As good as Gaussian."""
     seed, d, k = _fields(key, d, k)
-    return Generated(seed, d, k, draw=dice, parts=8, scale=math.sqrt(3 / k))
+    return Generated(seed, d, k, draw=dice, parts=8, density=1 / 3, scale=math.sqrt(3 / k))
 
 
 def after_a_gap(key: Words, slot: Any, start: Array, shape: Any) -> tuple[Array, Array]:
@@ -85,7 +87,7 @@ def _independent_signs(seed: Array, d: int, k: int, density: float, scale: float
 
 
 def li(key: Array, d: int, k: int, *, density: float | None = None) -> Projection:
-    """Li's very sparse matrix: entries √(s/k) · {1, 0, -1} with probabilities {1/2s, 1 - 1/s, 1/2s}.
+    """Li's very sparse matrix: √(s/k) · {1, 0, -1} with probabilities {1/2s, 1 - 1/s, 1/2s}.
 
     A share exp(-k/s) of the features maps to nothing, 57% at the size of the url set. It suits
     dense data; on sparse data prefer `sparse_jl` or `count_sketch`, which lose none.
@@ -141,7 +143,7 @@ def _sparse_gaussian(pattern: Scattered) -> tuple[Array, Array]:
 
 
 def srht(key: Array, d: int, k: int, *, density: float | None = None) -> Projection:
-    """Ailon and Chazelle's R = DHP/√k: random signs, a Hadamard transform, a sparse Gaussian matrix.
+    """Ailon and Chazelle's R = DHP/√k: random signs, Hadamard's matrix, a sparse Gaussian.
 
     Input is padded with zeros to a power of two t, and H is orthonormal.
 

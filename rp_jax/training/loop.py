@@ -58,7 +58,7 @@ def fit(
         epochs: The most to run.
         validate: Measures a model after each epoch. The weights with the lowest "validation_loss"
             are kept; without it, the last.
-        patience: Stop after this many epochs (and 100 steps) without progress. Zero never stops early.
+        patience: Stop after this many epochs (and 100 steps) without progress. Zero never does.
         seed: For dropout and the choice of batches to update on.
         label: The progress bar's title, or `None` for silence.
     """

@@ -12,7 +12,7 @@ Objective = Callable[[Any, Batch, Array], Array]
 
 
 def cross_entropy(model: Any, batch: Batch, seed: Array) -> Array:
-    """For class indices: logistic with one logit, as the paper has for two classes, else softmax."""
+    """For class indices: logistic with one logit, as in the paper, else softmax."""
     logits = model(batch.x, seed)
     if logits.shape[1] == 1:
         losses = optax.sigmoid_binary_cross_entropy(logits[:, 0], batch.y)

@@ -101,6 +101,7 @@ def step(trainer: Trainer, state: State, batch: Batch, update_sparse: bool) -> S
     sparse = take_rows(state.sparse, rows)
 
     def loss_of(sparse: Any, dense: Any) -> tuple[Array, Any]:
+        sparse = sparse if update_sparse else jax.lax.stop_gradient(sparse)
         model = nnx.merge(trainer.graph, sparse, dense, state.rest, copy=True)
         loss = trainer.objective(model, batch, hashing.fold_in(state.seed, state.step))
         return loss, nnx.state(model, nnx.Not(nnx.Param))
@@ -113,8 +114,10 @@ def step(trainer: Trainer, state: State, batch: Batch, update_sparse: bool) -> S
     epoch = state.step * state.epochs_per_step
     epoch += 0 * sum(g.ravel()[0] for g in jax.tree.leaves(grads[1]) if g.ndim == 1)
     epoch += 0 * sum(g.ravel()[0] for g in jax.tree.leaves(grads[0]) if update_sparse)
-    if update_sparse:  # Otherwise nothing reads `grads[0]`, and XLA does not compute it.
+    if update_sparse:
         sparse = _updated(sparse, grads[0], trainer.sparse_optimizer.at(epoch))
         state = state._replace(sparse=put_rows(state.sparse, rows, sparse))
     dense = _updated(state.dense, grads[1], trainer.optimizer.at(epoch))
-    return state._replace(dense=dense, gradient=grads[1], rest=rest, step=state.step + 1, loss=state.loss + loss)
+    return state._replace(
+        dense=dense, gradient=grads[1], rest=rest, step=state.step + 1, loss=state.loss + loss
+    )
