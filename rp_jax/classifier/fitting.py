@@ -146,7 +146,8 @@ def _adapted(recipe: Recipe, n: int, counts: bool, candidates: list[_Candidate])
         recipe = dataclasses.replace(
             recipe, weighting="standard", feature_dropout=recipe.feature_dropout / 3
         )
-    return dataclasses.replace(recipe, batch_size=recipe.batch_size or (32 if n < 10_000 else 128))
+    size = 32 if n < 10_000 else 128 if n < 100_000 else 256
+    return dataclasses.replace(recipe, batch_size=recipe.batch_size or size)
 
 
 def _blends(

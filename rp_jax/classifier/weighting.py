@@ -8,7 +8,7 @@ import numpy as np
 from rp_jax.host.runtime import kernel
 from rp_jax.sparse import Csr
 
-FOR_COUNTS = {"tf-idf": (1, 0), "bayes": (0, 0.5), "idf-bayes": (1, 1)}
+FOR_COUNTS = {"tf-idf": (1, 0), "idf-squared": (2, 0), "bayes": (0, 0.5), "idf-bayes": (1, 1)}
 """A feature's weight is its idf to the first power, times its log-count ratio to the second."""
 
 WEIGHTINGS = ("plain", "standard", *FOR_COUNTS)
