@@ -17,7 +17,6 @@ from ml_collections import ConfigDict, config_flags
 from rp_jax.classifier.architecture import Architecture
 from rp_jax.classifier.members import Recipe
 from rp_jax.classifier.weighting import WEIGHTINGS
-from rp_jax.data import url
 from rp_jax.errors import InputError
 from rp_jax.projections.schemes import SCHEMES, SPARSE_SCHEMES
 from rp_jax.training.optimizers import LAZY, Optimizer
@@ -69,10 +68,10 @@ _FIELDS: dict[str, tuple[Any, _Rule]] = {
     "seed": (0, _between(0, 2**31 - 1)),
     "verbose": (True, _ANY),
     "linear": ("blend", _one_of("blend", "baseline", "off")),
-    "data.name": ("file", _one_of("file", "synthetic", "url")),
+    "data.name": ("file", _ANY),
     "data.path": ("", _ANY),
     "data.test_path": ("", _ANY),
-    "data.url": (url.ADDRESS, _ANY),
+    "data.mirror": ("", _ANY),
     "data.train_days": (100, _COUNT),
     "synthetic.rows": (1_250_000, _between(10, 10**9)),
     "synthetic.features": (1_000_000, _COUNT),
@@ -98,6 +97,9 @@ _FIELDS: dict[str, tuple[Any, _Rule]] = {
     "model.hidden": ((256,), _SIZES),
     "model.input_dropout": (0.0, _BELOW_ONE),
     "model.hidden_dropout": (0.4, _BELOW_ONE),
+    "pretrain.epochs": (0, _COUNT_OR_ZERO),
+    "pretrain.learning_rate": (1e-3, _POSITIVE),
+    "pretrain.l2": (2e-4, _NOT_NEGATIVE),
     "train.optimizer": ("adam", _Rule(_is_optimizer, "an Optax optimizer such as sgd or adam")),
     "train.learning_rate": (3e-4, _POSITIVE),
     "train.decay": (1.0, _UP_TO_ONE),
@@ -270,6 +272,10 @@ def recipe_of(config: ConfigDict) -> Recipe:
         optimizer=Optimizer(t.optimizer, t.learning_rate, l2=t.l2, **schedule),
         sparse_optimizer=Optimizer(p.optimizer, p.learning_rate, l2=p.l2, **schedule),
         update_share=p.update_share,
+        pretrain_optimizer=Optimizer(
+            "sgd", config.pretrain.learning_rate, l2=config.pretrain.l2, momentum_epochs=5
+        ),
+        pretrain_epochs=config.pretrain.epochs,
         epochs=t.epochs,
         batch_size=t.batch_size,
         patience=t.patience,

@@ -7,6 +7,10 @@ class InputError(ValueError):
     """A file, an argument or a config value is wrong. The message names the place and the cause."""
 
 
+class DivergedError(InputError):
+    """Training's loss stopped being finite."""
+
+
 def check_count(name: str, value: object, *, most: int, least: int = 1) -> int:
     """Returns `value` as an `int` if it is an integer from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):

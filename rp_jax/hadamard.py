@@ -70,7 +70,7 @@ def hadamard_matrix(n: int) -> np.ndarray:
     return 1.0 - 2 * (np.bitwise_count(np.arange(n)[:, None] & np.arange(n)) & 1)
 
 
-def by_products(x: Array, *, scale: float) -> Array:
+def by_products(x: Array, *, scale: float, precision: Any = lax.Precision.HIGHEST) -> Array:
     """The transform as a few matrix products, since H of order ab is H_a ⊗ H_b."""
     bits = x.shape[-1].bit_length() - 1
     count = -(-bits // _FACTOR_BITS)
@@ -79,7 +79,7 @@ def by_products(x: Array, *, scale: float) -> Array:
         order = 1 << (bits * (i + 1) // count - bits * i // count)
         h = jnp.asarray(hadamard_matrix(order), x.dtype)
         y = y.reshape(x.size // (order * inner), order, inner)
-        y = jnp.einsum("ij,bjc->bic", h, y, precision=lax.Precision.HIGHEST)
+        y = jnp.einsum("ij,bjc->bic", h, y, precision=precision)
         inner *= order
     return y.reshape(x.shape) * scale
 
@@ -94,6 +94,14 @@ def _on_cpu(x: Array, *, scale: float) -> Array:
     return buffer_callback(run, jax.ShapeDtypeStruct(x.shape, x.dtype))(x)
 
 
+def _on_cuda(x: Array, *, scale: float) -> Array:
+    """Tensor cores have no float32. From Ampere on, six bfloat16 products match one."""
+    is_recent = float(getattr(jax.devices()[0], "compute_capability", 8)) >= 8
+    if is_recent and x.dtype == jnp.float32:
+        return by_products(x, scale=scale, precision=lax.DotAlgorithmPreset.BF16_BF16_F32_X6)
+    return by_products(x, scale=scale)
+
+
 def _batch(args: Any, axes: Any, *, scale: float) -> tuple[Array, int]:
     return _fwht_p.bind(jnp.moveaxis(args[0], axes[0], 0), scale=scale), 0
 
@@ -106,3 +114,4 @@ ad.deflinear2(_fwht_p, lambda cotangent, _, *, scale: [_fwht_p.bind(cotangent, s
 batching.primitive_batchers[_fwht_p] = _batch
 mlir.register_lowering(_fwht_p, mlir.lower_fun(by_products, multiple_results=False))
 mlir.register_lowering(_fwht_p, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")
+mlir.register_lowering(_fwht_p, mlir.lower_fun(_on_cuda, multiple_results=False), platform="cuda")

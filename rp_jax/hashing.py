@@ -110,7 +110,16 @@ def keys_of(seed: Array, ids: Array) -> Words:
     return row_key(seed, ids.astype(jnp.uint32), jnp.uint32(0))
 
 
+def _grid(seed: Array, shape: tuple[int, int]) -> tuple[Words, Array]:
+    rows, columns = (jnp.arange(size, dtype=jnp.uint32) for size in shape)
+    return keys_of(seed, rows[:, None]), columns[None]
+
+
+def normal(seed: Array, shape: tuple[int, int]) -> Array:
+    """A matrix of standard normals."""
+    return normal_pair(*_grid(seed, shape))[0]
+
+
 def bernoulli(seed: Array, p: float, shape: tuple[int, int]) -> Array:
     """A boolean matrix, true with probability `p`. On a CPU, far cheaper than `jax.random`'s."""
-    rows, columns = (jnp.arange(size, dtype=jnp.uint32) for size in shape)
-    return bits(keys_of(seed, rows[:, None]), columns[None]) <= np.uint32(p * (2**32 - 1))
+    return bits(*_grid(seed, shape)) <= np.uint32(p * (2**32 - 1))

@@ -15,8 +15,10 @@ from rp_jax.classifier.evaluation import evaluate
 from rp_jax.classifier.fitting import train
 from rp_jax.classifier.influence import influential
 from rp_jax.config import flattened, recipe_of, validated
+from rp_jax.data.collection import RELEASES, benchmark
 from rp_jax.data.dataset import Dataset
 from rp_jax.data.files import own_files
+from rp_jax.data.images import images
 from rp_jax.data.synthetic import synthetic
 from rp_jax.data.url import url
 from rp_jax.errors import InputError
@@ -29,7 +31,11 @@ def load_data(config: ConfigDict) -> Dataset:
     if data.name == "synthetic":
         return synthetic(**config.synthetic)
     if data.name == "url":
-        return url(path=data.path, address=data.url, train_days=data.train_days)
+        return url(path=data.path, mirror=data.mirror, train_days=data.train_days)
+    if data.name in RELEASES:
+        return benchmark(data.name, path=data.path, mirror=data.mirror)
+    if data.name != "file":
+        return images(data.name, path=data.path)
     if not data.path:
         raise InputError("data.path must name a training file")
     return own_files(data.path, data.test_path)

@@ -43,7 +43,7 @@ def serving(body, sent=None, status=200):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}/url_svmlight.tar.gz"
+            yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
 
@@ -59,8 +59,8 @@ def cached():
 
 def test_url_downloads_once_and_splits_in_day_order(small_table_2):
     with serving(archive()) as address:
-        url.url(path="", address=address, train_days=100)
-    data = url.url(path="", address=address, train_days=100)
+        url.url(path="", mirror=address, train_days=100)
+    data = url.url(path="", mirror=address, train_days=100)
     assert data.train.X.ids.tolist() == list(range(1, 101))
     assert data.test.X.ids.tolist() == list(range(101, 122))
     assert cached() == ["url_svmlight.tar.gz"]
@@ -80,7 +80,7 @@ def test_url_downloads_once_and_splits_in_day_order(small_table_2):
 )
 def test_a_bad_download_leaves_nothing_behind(small_table_2, served, cause):
     with serving(**served) as address, pytest.raises(rp.InputError, match=cause):
-        url.url(path="", address=address, train_days=100)
+        url.url(path="", mirror=address, train_days=100)
     assert cached() == []
 
 
@@ -88,7 +88,7 @@ def test_without_a_network_it_says_what_to_put_where():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(rp.InputError) as error:
-            url.url(path="", address=f"http://127.0.0.1:{unused.getsockname()[1]}/", train_days=100)
+            url.url(path="", mirror=f"http://127.0.0.1:{unused.getsockname()[1]}/", train_days=100)
     assert str(cache_folder() / "url_svmlight.tar.gz") in str(error.value)
     assert "configs/demo.py" in str(error.value)
 
@@ -96,9 +96,9 @@ def test_without_a_network_it_says_what_to_put_where():
 def test_url_folder_needs_a_test_day(tmp_path):
     for day in range(3):
         (tmp_path / f"Day{day}.svm").write_text("1 1:1\n")
-    assert url.url(path=str(tmp_path), address="", train_days=2).test.X.n == 1
+    assert url.url(path=str(tmp_path), mirror="", train_days=2).test.X.n == 1
     with pytest.raises(rp.InputError, match="days 0 to 2"):
-        url.url(path=str(tmp_path), address="", train_days=3)
+        url.url(path=str(tmp_path), mirror="", train_days=3)
 
 
 def test_synthetic_data_is_as_the_paper_describes():

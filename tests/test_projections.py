@@ -52,6 +52,13 @@ def test_every_dense_route_gives_the_same(scheme, dtype):
         close(out, X @ np.asarray(p.matrix(), float), atol=1e-4)
 
 
+@pytest.mark.parametrize("density", [0.003, 0.05, 0.9])
+def test_sparse_rows_of_any_length_under_jit(scheme, density):
+    p, X = scheme(KEY, 300, 150), random_rows(40, 300, density).tolil()
+    X[3], X[39] = 0, 0
+    close(p(X.tocsr()), X @ np.asarray(p.matrix(), float))
+
+
 def test_blocks_of_a_large_matrix_join_up(scheme):
     p, X = scheme(KEY, 9001, 1000), random_rows(3, 9001, 0.6)
     R, y = np.asarray(p.matrix(), float), np.ones((3, 1000), np.float32)

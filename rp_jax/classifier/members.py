@@ -19,6 +19,7 @@ from rp_jax.sparse import Csr
 from rp_jax.training.loop import History, Metrics, fit
 from rp_jax.training.objectives import cross_entropy
 from rp_jax.training.optimizers import Optimizer
+from rp_jax.training.pretraining import pretrain
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Recipe:
     optimizer: Optimizer
     sparse_optimizer: Optimizer
     update_share: float
+    pretrain_optimizer: Optimizer
+    pretrain_epochs: int
     epochs: int
     batch_size: int
     patience: int
@@ -95,10 +98,22 @@ class Members:
             prepared = network.prepare(self._view(recipe.weighting, self._held))
             validate = functools.partial(_validation_metrics, prepared, self._held)
         size, dropout = recipe.batch_size, recipe.feature_dropout
+        batches = Batches(
+            X, rows.y, rows.weight, d=rows.d, size=size, dropout=dropout, seed=recipe.seed
+        )
+        if recipe.pretrain_epochs:
+            pretrain(
+                network,
+                batches,
+                optimizer=recipe.pretrain_optimizer,
+                epochs=recipe.pretrain_epochs,
+                seed=recipe.seed,
+                verbose=recipe.verbose,
+            )
         history = fit(
             network,
             cross_entropy,
-            Batches(X, rows.y, rows.weight, d=rows.d, size=size, dropout=dropout, seed=recipe.seed),
+            batches,
             optimizer=recipe.optimizer,
             sparse_optimizer=recipe.sparse_optimizer,
             update_share=recipe.update_share,

@@ -21,12 +21,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("RP_JAX_DATA") or pooch.os_cache("rp_jax")).expanduser()
 
 
-def fetch(url: str, name: str, read: Callable[[Path], T]) -> T:
-    """Returns `read` of the cached file `name`, downloading it first if it is not there.
+def fetch(folder: str, name: str, read: Callable[[Path], T]) -> T:
+    """Returns `read` of the cached file `name`, first downloading it from `folder` if need be.
 
     There are no published checksums, so a download takes its name only once `read` has accepted it.
     """
-    path = cache_folder() / name
+    url, path = f"{folder.rstrip('/')}/{name}", cache_folder() / name
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{path}.lock"):
         if path.exists():

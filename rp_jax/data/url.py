@@ -12,7 +12,7 @@ from rp_jax.data.download import fetch
 from rp_jax.data.libsvm import Block, joined, parse, reading, stream_libsvm
 from rp_jax.errors import InputError
 
-ADDRESS = "http://www.sysnet.ucsd.edu/projects/url/url_svmlight.tar.gz"
+_FOLDER, _ARCHIVE = "http://www.sysnet.ucsd.edu/projects/url", "url_svmlight.tar.gz"
 
 # Table 2 of the paper, whose training set is the first 100 days. Ids count from one.
 FEATURES = 3_231_961
@@ -23,16 +23,16 @@ _DAY = re.compile(r"(?:.*/)?Day(\d+)\.svm(\.gz|\.bz2|\.xz)?")
 Days = dict[int, list[Block]]
 
 
-def url(*, path: str, address: str, train_days: int) -> Dataset:
+def url(*, path: str, mirror: str, train_days: int) -> Dataset:
     """Trains on the days before `train_days` and tests on the rest.
 
     Args:
         path: The archive or a folder of `DayN.svm` files. If empty, the archive is downloaded.
-        address: Where from.
+        mirror: An address to download it from in place of the release's.
         train_days: The paper's split is 100.
     """
-    days = _read(Path(path)) if path else fetch(address, "url_svmlight.tar.gz", _read_release)
-    source = path or address
+    days = _read(Path(path)) if path else fetch(mirror or _FOLDER, _ARCHIVE, _read_release)
+    source = path or _ARCHIVE
     if not min(days) < train_days <= max(days):
         raise InputError(
             f"data.train_days={train_days} leaves no training or no test rows: {source} has days "

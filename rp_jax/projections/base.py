@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,9 @@ T = TypeVar("T")
 
 BLOCK = 1 << 22
 """Numbers in the largest temporary array that a projection aims to make."""
+
+STRIP = 128
+"""Columns of R that sparse rows look up at once."""
 
 
 def fold_blocks(step: Callable[[T, Any, int], T], init: T, n: int, block: int) -> T:
@@ -73,7 +76,7 @@ class Projection(struct.PyTreeNode):
         """R[ids] as float32 `[m, k]`, for `[m]` ids below d."""
         raise NotImplementedError
 
-    # A form overrides those of the following that it can do for less than its rows cost.
+    # A form supplies `_sparse`, and overrides whatever it can do for less than its rows cost.
 
     def _all_rows(self) -> Array:
         return self.rows(jnp.arange(self.d))
@@ -86,20 +89,89 @@ class Projection(struct.PyTreeNode):
         """`x @ R[ids]` for `[n, m]` dense rows."""
         return matmul(x, self.rows(ids))
 
-    def _sparse(self, x: SparseRows, out: Array, block: int = BLOCK) -> Array:
-        """xR, into the zeros `out`, making about `block` entries of R at a time."""
+    def _strip(self, start: Array | int, size: int) -> Array:
+        """`R[:, start:start + size]`, for multiples of `STRIP`. It may reach past column k."""
+        raise NotImplementedError
+
+    def _sparse(self, x: SparseRows, out: Array) -> Array:
+        """xR, into the zeros `out`."""
+        raise NotImplementedError
+
+    def _sparse_by_rows(self, x: SparseRows, out: Array, cost: int = 1) -> Array:
+        """Makes a row of R for each nonzero. An entry takes `cost` numbers of temporary space."""
+        groups = _in_groups(x, out.dtype)
 
         def step(out: Array, start: Array, size: int) -> Array:
-            rows, ids, values = entries_between(x, start, size)
-            terms = values.astype(out.dtype)[:, None] * self.rows(ids).astype(out.dtype)
-            return out.at[rows].add(terms, mode="drop")
+            part = _Groups(*(lax.dynamic_slice_in_dim(a, start, size) for a in groups))
+            return part.add_to(out, self.rows(part.ids.ravel()))
 
-        return fold_blocks(step, out, len(x.ids), block // self.k)
+        return fold_blocks(step, out, len(groups.rows), _room() // (cost * self.k * groups.size))
+
+    def _sparse_by_strips(self, x: SparseRows, out: Array) -> Array:
+        """Makes each entry of R once, a strip of columns at a time, for nonzeros to look up."""
+        groups = _in_groups(x, out.dtype)
+
+        def step(wide: Array, start: Array, size: int) -> Array:
+            table = self._strip(start, size)
+
+            def look_up(sums: Array, start: Array, size: int) -> Array:
+                part = _Groups(*(lax.dynamic_slice_in_dim(a, start, size) for a in groups))
+                return part.add_to(sums, table.at[part.ids.ravel()].get(mode="clip"))
+
+            zeros = jnp.zeros((len(out), size), out.dtype)
+            sums = fold_blocks(look_up, zeros, len(groups.rows), _room() // (size * groups.size))
+            return lax.dynamic_update_slice_in_dim(wide, sums, start, axis=1)
+
+        wide = jnp.pad(out, ((0, 0), (0, -self.k % STRIP)))
+        return fold_blocks(step, wide, wide.shape[1], STRIP)[:, : self.k]
 
 
-def entries_between(x: SparseRows, start: Array, size: int) -> list[Array]:
-    """`size` of the rows, ids and values of `x`."""
-    return [lax.dynamic_slice_in_dim(a, start, size) for a in (x.rows, x.ids, x.values)]
+def _room() -> int:
+    """Numbers in a block of a sparse product. An accelerator needs large ones to be kept busy."""
+    return BLOCK if jax.default_backend() == "cpu" else 128 * BLOCK
+
+
+def strip_fits(height: int) -> bool:
+    """Whether a strip of R with this many rows is small enough to hold."""
+    return height * STRIP <= max(_room(), 32 * BLOCK)
+
+
+class _Groups(NamedTuple):
+    """Nonzeros in `[m, size]` groups, each within one of the `[m]` rows and padded with zeros.
+
+    A group is summed in registers, so there are `size` times fewer scattered additions.
+    """
+
+    rows: Array
+    ids: Array
+    values: Array
+
+    @property
+    def size(self) -> int:
+        return self.ids.shape[1]
+
+    def add_to(self, out: Array, entries: Array) -> Array:
+        """Adds the values times their `[m · size, columns]` rows of R."""
+        terms = self.values[:, :, None] * entries.reshape(*self.ids.shape, -1).astype(out.dtype)
+        return out.at[self.rows].add(terms.sum(axis=1), mode="drop")
+
+
+def _in_groups(x: SparseRows, dtype: Any) -> _Groups:
+    n, capacity = x.shape[0], len(x.ids)
+    size = min(16, capacity // (4 * max(n, 1)))
+    if size < 2 or not n:
+        return _Groups(x.rows, x.ids[:, None], x.values[:, None].astype(dtype))
+    # Row r's entries move up by the padding of the rows before it.
+    lengths = jnp.diff(jnp.searchsorted(x.rows, jnp.arange(n + 1), method="scan_unrolled"))
+    padding = -lengths % size
+    shifts = (jnp.cumsum(padding) - padding).at[x.rows].get(mode="clip")
+    count = capacity // size + n
+    to = jnp.where(x.rows < n, jnp.arange(capacity) + shifts, count * size)
+
+    def spread(a: Array, fill: int) -> Array:
+        return jnp.full(count * size, fill, a.dtype).at[to].set(a, mode="drop").reshape(-1, size)
+
+    return _Groups(spread(x.rows, n)[:, 0], spread(x.ids, 0), spread(x.values.astype(dtype), 0))
 
 
 def check_width(p: Projection, shape: tuple[int, ...], width: int) -> None:

@@ -14,7 +14,7 @@ from jax import Array, lax
 from rp_jax import hashing
 from rp_jax.hadamard import fwht
 from rp_jax.hashing import Words
-from rp_jax.projections.base import BLOCK, Projection, entries_between, fold_blocks, matmul
+from rp_jax.projections.base import BLOCK, Projection, matmul, strip_fits
 from rp_jax.sparse import SparseRows
 
 RUN = 16
@@ -38,12 +38,25 @@ class Generated(Projection):
     density: float = struct.field(pytree_node=False)
     scale: float = struct.field(pytree_node=False)
 
-    def rows(self, ids: Array) -> Array:
-        groups = -(-self.k // (RUN * self.parts))
-        counters = jnp.arange(groups * RUN, dtype=jnp.uint32).reshape(1, groups, RUN)
-        parts = self.draw(hashing.keys_of(self.seed, ids[:, None, None]), counters)
+    def _block(self, ids: Array, start: Array | int, size: int) -> Array:
+        """`R[ids, start:start + size]`, where `start` is a multiple of `RUN`·`parts`."""
+        groups = -(-size // (RUN * self.parts))
+        counters = (start // self.parts + jnp.arange(groups * RUN)).astype(jnp.uint32)
+        key = hashing.keys_of(self.seed, ids[:, None, None])
+        parts = self.draw(key, counters.reshape(1, groups, RUN))
         entries = jnp.stack(parts, axis=2).reshape(len(ids), groups * self.parts * RUN)
-        return entries[:, : self.k] * self.scale
+        return entries[:, :size] * self.scale
+
+    def rows(self, ids: Array) -> Array:
+        return self._block(ids, 0, self.k)
+
+    def _strip(self, start: Array | int, size: int) -> Array:
+        return lax.optimization_barrier(self._block(jnp.arange(self.d), start, size))
+
+    def _sparse(self, x: SparseRows, out: Array) -> Array:
+        if len(x.ids) > 2 * self.d and strip_fits(self.d):
+            return self._sparse_by_strips(x, out)
+        return self._sparse_by_rows(x, out)
 
 
 def walk(entry: Any, key: Words, slot: Any, start: Array, shape: Any) -> tuple[Array, Array, Array]:
@@ -125,14 +138,19 @@ class Scattered(Projection):
     def _dense(self, x: Array, ids: Array) -> Array:
         return self.multiply(x, *self.entries(ids))
 
-    def _sparse(self, x: SparseRows, out: Array, block: int = BLOCK) -> Array:
-        def step(out: Array, start: Array, size: int) -> Array:
-            rows, ids, values = entries_between(x, start, size)
-            columns, weights = self.entries(ids)
-            terms = values.astype(out.dtype)[:, None] * weights.astype(out.dtype)
-            return out.at[rows[:, None], columns].add(terms, mode="drop")
+    def _sparse(self, x: SparseRows, out: Array) -> Array:
+        """Adds one slot of every nonzero at a time, so that no list of all entries is made."""
+        key, values = hashing.keys_of(self.seed, x.ids), x.values.astype(out.dtype) * self.scale
 
-        return fold_blocks(step, out, len(x.ids), 4 * block // self.width)
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def step(carry: tuple[Array, Array], slot: Array) -> tuple[tuple[Array, Array], None]:
+            out, start = carry
+            column, sign, start = walk(self.entry, key, slot, start, self.shape)
+            terms = jnp.where(sign & 1, -values, values)
+            return (out.at[x.rows, column].add(terms, mode="drop"), start), None
+
+        start, slots = jnp.zeros(len(x.ids), jnp.uint32), jnp.arange(self.width, dtype=jnp.uint32)
+        return lax.scan(step, (out, start), slots, unroll=self.width <= 4)[0][0]
 
 
 def hadamard_term(value: Array, position: Array, feature: Array) -> Array:
@@ -171,16 +189,19 @@ class Hadamard(Projection):
         terms = hadamard_term(values, self.positions[None], features)
         return self._signed(terms.sum(axis=1), ids[:, None])
 
-    def _columns(self, start: Array | int, size: int) -> Array:
-        """Columns `start` to `start + size` of HP, as `[size, padded]`."""
+    def _strip(self, start: Array | int, size: int) -> Array:
+        columns = start + jnp.arange(size)
         positions, values = (
-            lax.dynamic_slice_in_dim(a, start, size, axis=1) for a in (self.positions, self.values)
+            a.at[:, columns].get(mode="clip") for a in (self.positions, self.values)
         )
         zeros = jnp.zeros((size, self.padded), jnp.float32)
-        return fwht(zeros.at[jnp.arange(size)[None], positions].add(values, mode="drop"))
+        mixed = fwht(zeros.at[jnp.arange(size)[None], positions].add(values, mode="drop"))
+        return lax.optimization_barrier(
+            self._signed(mixed[:, : self.d].T, jnp.arange(self.d)[:, None])
+        )
 
     def _all_rows(self) -> Array:
-        return self._signed(self._columns(0, self.k)[:, : self.d].T, jnp.arange(self.d)[:, None])
+        return self._strip(0, self.k)
 
     def _block_size(self, n: int) -> int:
         return self.d
@@ -196,17 +217,8 @@ class Hadamard(Projection):
         zeros = jnp.zeros((self.k, len(x)), x.dtype)
         return lax.scan(step, zeros, (self.positions, self.values))[0].T
 
-    def _sparse(self, x: SparseRows, out: Array, block: int = BLOCK) -> Array:
-        """Sums each needed entry from P, or transforms P's columns if that is less work."""
-        nonzeros, width = len(x.ids), len(self.values)
-        if nonzeros * width < 8 * self.padded or self.padded > 8 * block:
-            return super()._sparse(x, out, 4 * block // width)
-        values = self._signed(x.values.astype(out.dtype), x.ids)[:, None]
-
-        def by_columns(out: Array, start: Array, size: int) -> Array:
-            table = self._columns(start, size).T.astype(out.dtype)
-            terms = values * table.at[x.ids].get(mode="clip")
-            sums = jax.ops.segment_sum(terms, x.rows, len(out), mode="drop")
-            return lax.dynamic_update_slice_in_dim(out, sums, start, axis=1)
-
-        return fold_blocks(by_columns, out, self.k, 8 * block // max(self.padded, nonzeros))
+    def _sparse(self, x: SparseRows, out: Array) -> Array:
+        """Transforms P's columns, or sums each needed entry from P if that is less work."""
+        if len(x.ids) * len(self.values) > 8 * self.padded and strip_fits(self.padded):
+            return self._sparse_by_strips(x, out)
+        return self._sparse_by_rows(x, out, cost=len(self.values) // 4 + 1)

@@ -13,7 +13,7 @@ from flax import nnx
 from tqdm.auto import tqdm
 
 from rp_jax.data.batching import Batches
-from rp_jax.errors import InputError
+from rp_jax.errors import DivergedError
 from rp_jax.host.runtime import ahead
 from rp_jax.training.objectives import Objective
 from rp_jax.training.optimizers import Optimizer
@@ -56,9 +56,9 @@ def fit(
         sparse_optimizer: For a fine-tuned projection's weights, which update lazily.
         update_share: Those weights are updated on this share of the batches, drawn at random.
         epochs: The most to run.
-        validate: Measures a model after each epoch. The weights with the lowest "validation_loss"
-            are kept; without it, the last.
-        patience: Stop after this many epochs (and 100 steps) without progress. Zero never does.
+        validate: Measures a model after each epoch. It returns at least "validation_loss".
+        patience: Stop after this many epochs (and 100 steps) without progress, and keep the
+            best epoch's weights. Zero runs every epoch and keeps the last.
         seed: For dropout and the choice of batches to update on.
         label: The progress bar's title, or `None` for silence.
     """
@@ -78,15 +78,15 @@ def fit(
             state = state._replace(loss=jnp.zeros_like(state.loss))
             metrics |= validate(trainer.model(state)) if validate else {}
             if not all(map(math.isfinite, metrics.values())):
-                raise InputError(f"training diverged in epoch {epoch}; lower the learning rates")
+                raise DivergedError(f"training diverged in epoch {epoch}; lower the learning rates")
             curve.append(metrics | {"seconds": time.perf_counter() - started})
             _show(progress, label, metrics)
-            if not validate:
+            if not (validate and patience):
                 best_epoch = epoch
             elif metrics["validation_loss"] < (1 - _PROGRESS) * lowest:
                 best, best_epoch = _copy(nnx.state(trainer.model(state))), epoch
                 lowest = metrics["validation_loss"]
-            elif patience and epoch - best_epoch >= max(patience, _FEWEST_STEPS / len(batches)):
+            elif epoch - best_epoch >= max(patience, _FEWEST_STEPS / len(batches)):
                 break
     nnx.update(model, nnx.state(trainer.model(state)) if best is None else best)
     return History(curve, best_epoch)

@@ -1,0 +1,71 @@
+"""Pretraining a network's hidden layers as a deep belief network, one RBM after another."""
+
+import jax
+from flax import nnx
+from jax import Array
+
+from rp_jax.data.batching import Batch, Batches
+from rp_jax.errors import DivergedError
+from rp_jax.layers import FineTunedProjection, Fixed
+from rp_jax.models.mlp import Network
+from rp_jax.models.rbm import RBM
+from rp_jax.training.loop import fit
+from rp_jax.training.optimizers import Optimizer
+
+_SPREAD = 0.01  # of an RBM's initial weights, as in Hinton's practical guide
+
+
+class _Stack(nnx.Module):
+    """An RBM on top of the projection and of the `(kernel, bias)` of the layers trained so far."""
+
+    def __init__(self, projection: nnx.Module, below: list[tuple[Array, Array]], rbm: RBM) -> None:
+        self.projection, self.below, self.rbm = projection, Fixed(below), rbm
+
+
+def _objective(stack: _Stack, batch: Batch, seed: Array) -> Array:
+    x = batch.x
+    if isinstance(stack.projection, FineTunedProjection):
+        x = stack.projection(x, use_running_average=False)
+    for kernel, bias in stack.below.get_value():
+        x = nnx.relu(x @ kernel + bias[None])
+    return stack.rbm.contrastive_divergence(jax.lax.stop_gradient(x), seed)
+
+
+def pretrain(
+    network: Network,
+    batches: Batches,
+    *,
+    optimizer: Optimizer,
+    epochs: int,
+    seed: int = 0,
+    verbose: bool = False,
+) -> None:
+    """Trains each hidden layer in place for `epochs`, from its present weights scaled down.
+
+    The first RBM has Gaussian visible units, since the projection's output is standardised.
+    """
+    trained: list[tuple[Array, Array]] = []
+    for number, layer in enumerate(network.layers[:-1], 1):
+        kernel = layer.kernel[...] * (_SPREAD * (layer.in_features / 2) ** 0.5)  # from He's √(2/n)
+        rbm = RBM(kernel, visible="rectified" if trained else "gaussian")
+        stack = _Stack(network.projection, trained, rbm)
+        try:
+            fit(
+                stack,
+                _objective,
+                batches,
+                optimizer=optimizer,
+                sparse_optimizer=optimizer,
+                update_share=0.0,
+                epochs=epochs,
+                seed=seed + number,
+                label=f"Pretraining layer {number}" if verbose else None,
+            )
+        except DivergedError:
+            raise DivergedError(
+                f"pretraining diverged in layer {number}; lower pretrain.learning_rate"
+            ) from None
+        trained = [*stack.below.get_value(), (rbm.kernel[...], rbm.hidden_bias[...])]
+    for layer, (kernel, bias) in zip(network.layers, trained, strict=False):
+        layer.kernel.set_value(kernel)
+        layer.bias.set_value(bias)
