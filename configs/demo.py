@@ -15,6 +15,8 @@ def get_config() -> ConfigDict:
     config.data.name = "synthetic"
     config.synthetic.rows = 125_000
     config.synthetic.density = 1e-4
+    config.projection.init_scale = 0.001
+    config.projection.learning_rate = 0.0005
     config.model.hidden = (250, 250)
     config.model.hidden_dropout = 0.1
     config.train.epochs = 5

@@ -1,6 +1,8 @@
 """url with a fine-tuned linear Count Sketch layer: Table 4's best network, 0.75% in the paper.
 
 python -m rp_jax.main --config=configs/url_countsketch.py
+
+The rows take 2 GB, and training holds a few copies. An epoch takes about 6 minutes on two cores.
 """
 
 from ml_collections import ConfigDict
@@ -15,6 +17,8 @@ def get_config() -> ConfigDict:
     config.projection.dim = 1000
     config.projection.mode = "finetuned"
     config.projection.update_share = 0.5
+    config.projection.init_scale = 0.001
+    config.projection.learning_rate = 0.0005
     config.model.hidden = (3000, 3000)
     config.train.epochs = 50
     return config

@@ -20,6 +20,8 @@ from rp_jax.projections.host import project
 from rp_jax.projections.schemes import Scheme, count_sketch, srht
 from rp_jax.sparse import GroupedRows, SparseRows
 
+_NEARLY_DENSE = 8  # cells for each nonzero, up to which a batch is quicker written out
+
 
 class Fixed(nnx.Variable):
     """State that is saved with a model and never trained."""
@@ -207,7 +209,12 @@ class FineTunedProjection(nnx.Module):
 
     def _sparse(self, p: Scattered, weights: Array, x: SparseRows) -> Array:
         if isinstance(x, GroupedRows):  # The lazy step has cut `weights` down to `x.distinct`'s.
-            weights = weights.reshape(-1, p.width).at[x.inverse].get(mode="fill", fill_value=0)
+            weights = weights.reshape(-1, p.width)
+            if x.shape[0] * len(x.distinct) <= _NEARLY_DENSE * len(x.ids):
+                dense = jnp.zeros((x.shape[0], len(x.distinct)), weights.dtype)
+                dense = dense.at[x.rows, x.inverse].add(x.values.astype(dense.dtype), mode="drop")
+                return p.multiply(dense, p.entries(x.distinct)[0], weights)
+            weights = weights.at[x.inverse].get(mode="fill", fill_value=0)
         else:
             weights = self._lookup(p, weights, x.ids)
         n, columns = x.shape[0], p.entries(x.ids)[0].astype(jnp.int32)

@@ -1,0 +1,19 @@
+"""webspam with a fine-tuned linear Count Sketch layer: Table 4's best network, 0.25% in the paper.
+
+python -m rp_jax.main --config=configs/webspam_countsketch.py
+
+The rows take 10 GB, and training holds a few copies. An epoch takes a few minutes on two cores.
+"""
+
+from ml_collections import ConfigDict
+
+from rp_jax import paper_config
+
+
+def get_config() -> ConfigDict:
+    config = paper_config()
+    config.data.name = "webspam"
+    config.projection.update_share = 0.5
+    config.projection.init_scale = 0.01
+    config.projection.learning_rate = 0.01
+    return config

@@ -1,0 +1,100 @@
+"""The config for each data set, scheme and kind of layer in the RP-layer paper, at either size."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from experiments.common import Study, shipped, training
+from rp_jax.config import updated
+from rp_jax.sweep import Cell
+
+CONFIGS = {
+    "mnist": "mnist_achlioptas",
+    "synthetic": "synthetic_countsketch",
+    "webspam": "webspam_countsketch",
+    "url": "url_countsketch",
+    "kdda": "kdda_srht",
+    "kddb": "kddb_srht",
+}
+
+SHRINK = 16
+"""The reduced synthetic data has this many times fewer rows and features, and is that much denser.
+
+That keeps the nonzeros of a row and the rows of a feature. k shrinks by its root, which keeps Li's
+matrix as sparse as Count Sketch's.
+"""
+
+# Where the config is for one kind of layer, what the other kind needs instead.
+_FIXED = {"projection.mode": "fixed", "pretrain.epochs": 2}
+_FINETUNED: dict[str, dict[str, Any]] = {
+    "mnist": {
+        "features.dropout": 0.15,
+        "model.input_dropout": 0.2,
+        "model.hidden_dropout": 0.2,
+        "projection.learning_rate": 0.2,
+        "train.learning_rate": 0.2,
+        "train.l2": 1.5e-4,
+    },
+    # In a small batch a column has two or three nonzeros, and BatchNorm erases their size.
+    "synthetic": {
+        "projection.learning_rate": 8.0,
+        "train.batch_size": 2048,
+        "train.learning_rate": 0.15,
+        "train.epochs": 16,
+        "train.decay": 0.85,
+    },
+}
+
+
+def own_sets(study: Study) -> list[str]:
+    """Each NAME with a NAME/train.svm* in the data folder."""
+    return (
+        sorted(file.parent.name for file in study.data.glob("*/train.svm*")) if study.data else []
+    )
+
+
+def network(study: Study, data: str, scheme: str, layer: str = "fixed") -> ConfigDict:
+    """`layer` is "fixed", or if fine-tuned, "linear" or "relu". Other data trains as url does."""
+    config = shipped(CONFIGS.get(data, CONFIGS["url"]), _source(study, data))
+    changes: dict[str, Any] = {"projection.scheme": scheme, "projection.relu": layer == "relu"}
+    if layer != "fixed":
+        changes |= {"projection.mode": "finetuned", "pretrain.epochs": 0} | _FINETUNED.get(data, {})
+    elif config.projection.mode != "fixed":
+        changes |= _FIXED
+    if (scheme, layer) != ("count_sketch", "fixed"):  # One baseline for a data set is enough.
+        changes["linear"] = "off"
+    config = updated(config, changes)
+    return updated(config, _reduction(config)) if study.is_reduced else config
+
+
+def cell(study: Study, data: str, scheme: str, layer: str = "fixed") -> Cell:
+    return training(f"{data}-{scheme}-{layer}", network(study, data, scheme, layer))
+
+
+def _source(study: Study, data: str) -> dict[str, Any]:
+    if study.data and data not in CONFIGS:
+        train, test = (next((study.data / data).glob(f"{p}.svm*"), "") for p in ("train", "test"))
+        return {"data.name": "file", "data.path": train, "data.test_path": test}
+    local = [study.data / name for name in (data, f"{data}.npz")] if study.data else []
+    return {"data.path": next((path for path in local if path.exists()), "")}
+
+
+def _reduction(config: ConfigDict) -> dict[str, Any]:
+    train = config.train
+    epochs = {"mnist": 20, "synthetic": train.epochs}.get(config.data.name, 8)
+    changes = {
+        "model.hidden": (500, 500),
+        "pretrain.epochs": min(config.pretrain.epochs, 2),
+        "train.epochs": epochs,
+        "train.decay": train.decay ** (train.epochs / epochs),
+        "train.momentum_epochs": train.momentum_epochs * epochs / train.epochs,
+    }
+    if config.data.name == "synthetic":
+        changes |= {
+            "synthetic.rows": config.synthetic.rows // SHRINK,
+            "synthetic.features": config.synthetic.features // SHRINK,
+            "synthetic.density": config.synthetic.density * SHRINK,
+            "projection.dim": int(config.projection.dim / SHRINK**0.5),
+            "train.batch_size": int(train.batch_size / SHRINK**0.5),
+        }
+    return changes

@@ -1,0 +1,68 @@
+"""Table 1 of the RP-layer paper: its complexities, beside how our times grow.
+
+Each size is multiplied by eight in turn. A time that then grows 8ᵉ times has the exponent e.
+"""
+
+import functools
+import math
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import rp_jax as rp
+from experiments.benchmarks.data import generated
+from experiments.benchmarks.timing import median
+from experiments.common import SCHEMES, Study, main
+from rp_jax.projections.schemes import scheme_named
+from rp_jax.sweep import Cell, Result
+
+PAPER = {
+    "gaussian": {"building": "dk", "dense": "ndk", "sparse": "nnz·k"},
+    "achlioptas": {"building": "dk", "dense": "ndk", "sparse": "nnz·k"},
+    "li": {"building": "√d·k", "dense": "n√d·k", "sparse": "nnz·k"},
+    "srht": {"building": "dk + d log d", "dense": "nd log k", "sparse": "nd log k"},
+    "count_sketch": {"building": "d", "dense": "nd", "sparse": "nnz"},
+}
+
+SIZES = {  # where each size starts, in the reduced preset
+    "building": {"d": 2**20, "k": 256},
+    "dense": {"n": 512, "d": 4096, "k": 256},
+    "sparse": {"nnz": 2**20, "d": 2**20, "k": 256},
+}
+
+
+def seconds(scheme: str, work: str, *, d: int, k: int, n: int = 2048, nnz: int = 0) -> float:
+    build = functools.partial(scheme_named(scheme), jax.random.key(0), d, k)
+    if work == "building":
+        return median(build, budget=0.1)
+    X = generated(n, d, nnz // n) if nnz else np.random.default_rng(0).random((n, d), np.float32)
+    return median(functools.partial(rp.project, build(), X), budget=0.2)
+
+
+def exponents(scheme: str, work: str, sizes: dict[str, int], _: Path) -> Result:
+    start = seconds(scheme, work, **sizes)
+    grown = {name: seconds(scheme, work, **sizes | {name: 8 * x}) for name, x in sizes.items()}
+    return {name: math.log(time / start, 8) for name, time in grown.items()}
+
+
+def table1(study: Study) -> None:
+    cells, factor = [], 1 if study.is_reduced else 4
+    for scheme in SCHEMES:
+        for work, reduced in SIZES.items():
+            sizes = {name: factor * size for name, size in reduced.items()}
+            run = functools.partial(exponents, scheme, work, sizes)
+            cells.append(Cell(f"scaling-{scheme}-{work}", sizes, run))
+    results = study.run(cells)
+    rows = [["Paper; our exponents", "Building", "Dense rows", "Sparse rows"]]
+    for scheme, title in SCHEMES.items():
+        rows.append([title])
+        for work, stated in PAPER[scheme].items():
+            found = results.get(f"scaling-{scheme}-{work}", {})
+            ours = ", ".join(f"{name} {round(e, 1) + 0.0}" for name, e in found.items())
+            rows[-1].append(f"O({stated}); {ours or 'not run'}")
+    study.write_table("table1", rows)
+
+
+if __name__ == "__main__":
+    main(table1)
