@@ -12,3 +12,10 @@ def private_cache(tmp_path, monkeypatch):
         monkeypatch.setenv(name, "http://127.0.0.1:9")
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.setenv(name, "127.0.0.1")
+
+
+@pytest.fixture
+def full_precision():
+    """For tests that compare Flax's dense layers, which a GPU rounds to TF32, with NumPy."""
+    with jax.default_matmul_precision("highest"):
+        yield

@@ -1,7 +1,10 @@
 """Small data and shortcuts that several test files share."""
 
+import contextlib
+import http.server
 import subprocess
 import sys
+import threading
 
 import jax
 import numpy as np
@@ -45,6 +48,24 @@ def libsvm_text(X, y=None, offset=0):
         entries = [f"{offset + int(j)}:{v:.9g}" for j, v in zip(row.indices, row.data, strict=True)]
         lines.append(" ".join(entries if y is None else [str(y[i]), *entries]))
     return "\n".join(lines) + "\n"
+
+
+@contextlib.contextmanager
+def serving(body, sent=None, status=200):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            content = body(self.path) if callable(body) else body
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content[:sent])
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 def rp_jax(*arguments):

@@ -1,9 +1,6 @@
-import contextlib
-import http.server
 import io
 import socket
 import tarfile
-import threading
 
 import numpy as np
 import pytest
@@ -15,7 +12,7 @@ from rp_jax.data.download import cache_folder
 from rp_jax.data.ids import Vocabulary, distinct_ids
 from rp_jax.data.synthetic import synthetic
 from rp_jax.sparse import Csr
-from tests.support import random_rows
+from tests.support import random_rows, serving
 
 
 def archive(days=range(121)):
@@ -29,23 +26,6 @@ def archive(days=range(121)):
             member.size = len(text)
             tar.addfile(member, io.BytesIO(text.encode()))
     return buffer.getvalue()
-
-
-@contextlib.contextmanager
-def serving(body, sent=None, status=200):
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body[:sent])
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 @pytest.fixture

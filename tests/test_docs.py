@@ -34,7 +34,7 @@ def test_the_table_of_fields_is_the_config():
     }
     default, paper = flattened(rp.default_config()), flattened(rp.paper_config())
     actual = {name: (str(default[name]), str(paper[name])) for name in default}
-    assert listed == actual | {"data.url": listed["data.url"]}
+    assert listed == actual
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/[a-z]*.py")), ids=lambda path: path.name)

@@ -17,6 +17,8 @@ D, K = 300, 24
 close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
 sparse_schemes = pytest.mark.parametrize("scheme", [rp.count_sketch, rp.sparse_jl, rp.li])
 
+pytestmark = pytest.mark.usefixtures("full_precision")
+
 
 def test_fixed_layer_standardises_with_the_training_moments():
     X, new = (

@@ -7,6 +7,7 @@ import pytest
 from flax import nnx
 
 import rp_jax as rp
+from rp_jax import layers
 from rp_jax.data.batching import Batches, in_order
 from rp_jax.models.mlp import Network, dropout
 from rp_jax.sparse import Csr, SparseRows
@@ -20,6 +21,8 @@ from tests.support import documents, random_rows
 X, Y = documents(64)
 SGD = Optimizer("sgd", 0.1)
 close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5)
+
+pytestmark = pytest.mark.usefixtures("full_precision")
 
 
 def network(scheme=rp.count_sketch, d=600):
@@ -57,6 +60,16 @@ def test_a_lazy_step_equals_the_dense_step_with_its_own_rate(scheme):
         after.layers[0].kernel[...],
         before.layers[0].kernel[...] - 0.1 * grads["layers"][0]["kernel"][...],
     )
+
+
+@pytest.mark.parametrize("scheme", [rp.count_sketch, rp.li])
+def test_nearly_dense_batches_take_another_route_to_the_same_step(scheme, monkeypatch):
+    weights = []
+    for limit in (0, 10**6):
+        monkeypatch.setattr(layers, "_NEARLY_DENSE", limit)
+        step.clear_cache()
+        weights.append(jax.tree.leaves(step(*one_step(network(scheme), True)).sparse.weights))
+    close(*weights)
 
 
 def test_momentum_and_l2_leave_untouched_weights_alone():

@@ -2,11 +2,13 @@
 
 import difflib
 import importlib.util
+import re
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from rp_jax.data.collection import RELEASES
 from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.data.download import cache_folder
 from rp_jax.data.files import as_rows, own_files
@@ -27,15 +29,18 @@ def images(name: str, *, path: str) -> Dataset:
 def _prepared(name: str) -> Any:
     import tensorflow_datasets as tfds  # Here, as it takes a second and few runs need it.
 
+    names = tfds.list_builders(with_community_datasets=False)
+    if re.split("[/:]", name)[0] not in names:  # as in "emnist/letters" or "mnist:3.0.1"
+        close = difflib.get_close_matches(name, ["file", "synthetic", "url", *RELEASES, *names], 1)
+        hint = f"did you mean {close[0]}?" if close else "docs/configs.md lists them"
+        raise InputError(f"data.name={name} is no data set; {hint}")
     try:
         builder = tfds.builder(name, data_dir=cache_folder() / "tfds", file_format="array_record")
-    except (tfds.core.DatasetNotFoundError, ValueError):
-        known = ["file", "synthetic", "url", "webspam", "kdda", "kddb"]
-        close = difflib.get_close_matches(name, known + tfds.list_builders(False), 1)
-        hint = f"did you mean {close[0]}?" if close else "docs/configs.md lists them"
-        raise InputError(f"data.name={name} is no data set; {hint}") from None
+    except (AssertionError, ImportError, ValueError) as error:
+        raise InputError(f"data.name={name}: {' '.join(str(error).split())[:200]}") from None
     features = builder.info.features
-    if not {"image", "label"} <= set(features.keys()) or None in features["image"].shape:
+    is_labelled = isinstance(features, tfds.features.FeaturesDict) and "label" in features
+    if not is_labelled or "image" not in features or None in features["image"].shape:
         raise InputError(f"data.name={name} is not a set of labelled images of one size")
     if builder.is_prepared():
         return builder

@@ -1,6 +1,7 @@
 """Pretraining a network's hidden layers as a deep belief network, one RBM after another."""
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
@@ -13,6 +14,7 @@ from rp_jax.training.loop import fit
 from rp_jax.training.optimizers import Optimizer
 
 _SPREAD = 0.01  # of an RBM's initial weights, as in Hinton's practical guide
+_LONGEST = 4.0  # times the usual length of a standardised row
 
 
 class _Stack(nnx.Module):
@@ -26,6 +28,8 @@ def _objective(stack: _Stack, batch: Batch, seed: Array) -> Array:
     x = batch.x
     if isinstance(stack.projection, FineTunedProjection):
         x = stack.projection(x, use_running_average=False)
+    # Standardising a column that is nearly always zero makes a few rows long enough to blow up CD.
+    x = x / jnp.maximum(jnp.sqrt(jnp.square(x).mean(axis=1, keepdims=True)) / _LONGEST, 1)
     for kernel, bias in stack.below.get_value():
         x = nnx.relu(x @ kernel + bias[None])
     return stack.rbm.contrastive_divergence(jax.lax.stop_gradient(x), seed)

@@ -1,0 +1,194 @@
+"""The paper's data sets in their real formats, every config, and the scripts for its tables."""
+
+import bz2
+import gzip
+import io
+import lzma
+import sys
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+
+import rp_jax as rp
+from experiments import common, figure5, figures3_4, pretraining, table1, table3, table4
+from rp_jax.config import flattened, from_file, updated, validated
+from rp_jax.data import collection
+from rp_jax.data.download import cache_folder
+from rp_jax.data.images import images
+from tests.support import documents, libsvm_text, serving
+
+CONFIGS = sorted(Path(__file__).parent.parent.glob("configs/[a-z]*.py"))
+SMALL = {
+    "verbose": False,
+    "projection.dim": 64,
+    "model.hidden": (32, 32),
+    "model.input_dropout": 0.0,
+    "train.epochs": 25,
+    "train.decay": 1.0,
+    "train.momentum_epochs": 1,
+    "train.patience": 0,
+    "train.batch_size": 32,
+    "train.learning_rate": 0.03,
+    "train.validation_share": 0.2,
+    "synthetic.rows": 1000,
+    "synthetic.features": 100,
+    "synthetic.density": 0.2,
+}
+
+
+def text(n, seed=0):
+    X, y = documents(n, d=120, seed=seed)
+    return libsvm_text(X, y).encode()
+
+
+def digits(n):
+    """Noise, with a bright row whose place is the label."""
+    x, y = np.random.default_rng(n).integers(0, 60, (n, 28, 28), np.uint8), np.arange(n) % 3
+    x[np.arange(n), y] = 255
+    return x, y
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    files = {f"url/Day{day}.svm": text(400, day) for day in (99, 100)}
+    files["webspam/webspam_wc_normalized_trigram.svm.xz"] = lzma.compress(text(500))
+    files |= {
+        "kdda/kdda.bz2": bz2.compress(text(400)),
+        "kdda/kdda.t.bz2": bz2.compress(text(99, 1)),
+    }
+    files |= {"kddb/kddb": text(400), "kddb/kddb.t": text(99, 1)}
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(content)
+    (x, y), (new, truth) = digits(400), digits(60)
+    np.savez(folder / "mnist.npz", x_train=x, y_train=y, x_test=new, y_test=truth)
+    return folder
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
+def test_every_config_learns_and_its_model_loads(path, data, tmp_path):
+    config = updated(from_file(str(path)), SMALL)
+    config.pretrain.epochs = min(config.pretrain.epochs, 1)
+    config.data.path = str(next(data.glob(f"{config.data.name}*"), ""))
+    results = rp.run(config, tmp_path)
+    assert results["test_error"] < 0.35
+    assert rp.load(tmp_path).architecture.scheme == config.projection.scheme
+
+
+def test_webspam_is_split_80_20_and_kdd_as_released(data):
+    webspam = collection.benchmark("webspam", path=str(data / "webspam"), mirror="")
+    assert (webspam.train.X.n, webspam.test.X.n, webspam.d) == (400, 100, 16_609_144)
+    assert webspam.train.X.nnz + webspam.test.X.nnz == text(500).count(b":")
+    kdda = collection.benchmark("kdda", path=str(data / "kdda/kdda.bz2"), mirror="")
+    assert (kdda.train.X.n, kdda.test.X.n) == (400, 99)
+    with pytest.raises(rp.InputError, match=r"kddb\.bz2: No such file"):
+        collection.benchmark("kddb", path=str(data / "kdda"), mirror="")
+
+
+def test_a_download_is_kept_only_with_the_papers_rows(monkeypatch):
+    with serving(bz2.compress(text(10))) as mirror:
+        with pytest.raises(rp.InputError, match="not the paper's 8,407,752"):
+            collection.benchmark("kdda", path="", mirror=mirror)
+        assert not list(cache_folder().glob("*.bz2"))
+        small = collection.Release({"kdda.bz2": 10, "kdda.t.bz2": 10}, 200)
+        monkeypatch.setitem(collection.RELEASES, "kdda", small)
+        collection.benchmark("kdda", path="", mirror=mirror)
+    assert collection.benchmark("kdda", path="", mirror=mirror).test.X.n == 10
+
+
+def test_a_prepared_image_set_is_read_without_tensorflow():
+    import tensorflow_datasets as tfds
+    from array_record.python.array_record_module import ArrayRecordWriter
+
+    builder = tfds.builder("mnist", data_dir=cache_folder() / "tfds", file_format="array_record")
+    builder.data_path.mkdir(parents=True)
+    splits = {"train": digits(6), "test": digits(3)}
+    for split, (x, y) in splits.items():
+        shard = builder.data_path / f"mnist-{split}.array_record-00000-of-00001"
+        writer = ArrayRecordWriter(str(shard), "group_size:1")
+        for image, label in zip(x, y, strict=True):
+            PIL.Image.fromarray(image).save(png := io.BytesIO(), "png")
+            example = {"image": png.getvalue(), "label": int(label)}
+            writer.write(builder.info.features.serialize_example(example))
+        writer.close()
+    infos = [tfds.core.SplitInfo(name, [len(y)], 0) for name, (_, y) in splits.items()]
+    builder.info.set_splits(tfds.core.SplitDict(infos))
+    builder.info.write_to_directory(builder.data_path)
+    found = images("mnist", path="")
+    for examples, (x, y) in zip((found.train, found.test), splits.values(), strict=True):
+        np.testing.assert_array_equal(examples.X.to_scipy(784).toarray(), x.reshape(len(x), -1))
+        np.testing.assert_array_equal(examples.y, y)
+
+
+def test_an_image_set_is_downloaded_and_prepared(monkeypatch):
+    pytest.importorskip("tensorflow", reason="needs the images extra")
+    import tensorflow_datasets as tfds
+
+    x, y = digits(60_000)
+    images_file = gzip.compress(bytes(16) + x.tobytes(), 1)
+    labels_file = gzip.compress(bytes(8) + y.astype(np.uint8).tobytes())
+    with serving(lambda path: images_file if "images" in path else labels_file) as address:
+        monkeypatch.setattr(tfds.builder_cls("fashion_mnist"), "URL", f"{address}/")
+        found = images("fashion_mnist", path="")
+    assert (found.train.X.n, found.test.X.n) == (60_000, 10_000)
+    brightest = found.test.X.to_scipy(784).toarray().argmax(axis=1) // 28
+    np.testing.assert_array_equal(brightest, found.test.y)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("cifar10", "pip install tensorflow-cpu"), ("webspan", "webspam?"), ("cats_vs_dogs", "not a set of")],
+)
+def test_image_sets_that_cannot_be_had(name, cause, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    with pytest.raises(rp.InputError, match=cause):
+        images(name, path="")
+
+
+SCRIPTS = [
+    table3.table3,
+    table4.table4,
+    figures3_4.figures3_4,
+    figure5.figure5,
+    pretraining.pretraining,
+]
+
+
+@pytest.mark.parametrize("preset", ["reduced", "paper"])
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.__name__)
+def test_scripts_ask_for_valid_runs_once_and_tabulate_them(script, preset, tmp_path, monkeypatch):
+    asked = []
+
+    def run(config, _):
+        asked.append(flattened(validated(config)))
+        return {"test_error": 0.4321}
+
+    monkeypatch.setattr(rp, "run", run)
+    monkeypatch.setattr(figures3_4, "liblinear", lambda *_: {"test_error": 0.5})
+    for _ in range(2):
+        common.main(script, ["--preset", preset, "--output", str(tmp_path)])
+    table = (tmp_path / f"{script.__name__}-{preset}.md").read_text()
+    assert table.count("43.21") == len(asked) == len({str(fields) for fields in asked})
+
+
+def test_the_reduced_figures_keep_nonzeros_a_row_and_run_liblinear(tmp_path):
+    reduced, paper = (
+        figures3_4._config(
+            common.Study(preset, None, tmp_path, "", (0, 1)), "li", 3e-5, 0.2
+        ).synthetic
+        for preset in ("reduced", "paper")
+    )
+    for size in ("rows", "features"):
+        assert reduced[size] * reduced.density == pytest.approx(paper[size] * paper.density)
+    settings = reduced.to_dict() | {"rows": 1000, "features": 100, "density": 0.2}
+    for name in figures3_4.LINEAR:
+        assert figures3_4.liblinear(name, settings, tmp_path)["test_error"] < 0.15
+
+
+def test_table_1_recovers_known_exponents(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(table1, "seconds", lambda *_, d, k, n=1, nnz=1: n * d**0.5 * k)
+    common.main(table1.table1, ["--output", str(tmp_path)])
+    assert "O(n√d·k); n 1.0, d 0.5, k 1.0" in capsys.readouterr().out
