@@ -61,6 +61,9 @@ def network(study: Study, data: str, scheme: str, layer: str = "fixed") -> Confi
         changes |= {"projection.mode": "finetuned", "pretrain.epochs": 0} | _FINETUNED.get(data, {})
     elif config.projection.mode != "fixed":
         changes |= _FIXED
+    elif (data, scheme) == ("mnist", "count_sketch"):
+        # Columns that get only corner pixels have huge outliers once standardised.
+        changes["train.learning_rate"] = 0.06
     if (scheme, layer) != ("count_sketch", "fixed"):  # One baseline for a data set is enough.
         changes["linear"] = "off"
     config = updated(config, changes)

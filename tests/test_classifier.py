@@ -16,6 +16,7 @@ from rp_jax.classifier.weighting import WEIGHTINGS, Statistics
 from rp_jax.config import recipe_of
 from rp_jax.data.dataset import Examples
 from rp_jax.data.files import as_rows
+from rp_jax.data.synthetic import synthetic
 from tests.support import documents, quick_config
 
 
@@ -139,3 +140,12 @@ def test_the_network_solves_what_no_linear_model_can_in_any_units():
     X, y = x * [1e4, 1e-3] + [2e6, -5], x[:, 0] * x[:, 1] > 0
     model = trained(X[:1000], y[:1000], train__epochs=12, train__learning_rate=0.01)
     assert np.mean(model.predict(X[1000:]) == y[1000:]) > 0.88
+
+
+def test_features_whose_size_is_the_signal_are_not_standardised():
+    data = synthetic(
+        rows=5000, features=4000, density=2.5e-3, significant=0.2, noise_mean=3, noise_std=1, seed=0
+    )
+    (X, y), (new, truth) = ((part.X.to_scipy(4000), part.y) for part in (data.train, data.test))
+    reference = LinearSVC(C=0.1).fit(X, y).score(new, truth)
+    assert np.mean(trained(X, y).predict(new) == truth) > reference - 0.015

@@ -160,7 +160,7 @@ def assert_share(happened, p):
 
 def test_gaussian_entries():
     R = np.asarray(rp.gaussian(KEY, 2000, 100).matrix())
-    assert scipy.stats.kstest(R.ravel(), "norm", (0, 0.1)).pvalue > 1e-6
+    assert scipy.stats.kstest(R.ravel() / 0.1, "norm").pvalue > 1e-6
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_srht_is_signs_times_hadamard_times_a_sparse_gaussian():
     P = H @ (signs[:, None] * np.asarray(p.matrix())) * np.sqrt(k)
     assert_share(signs == 1, 0.5)
     assert_share(np.abs(P) > 1e-4, q)
-    assert scipy.stats.kstest(P[np.abs(P) > 1e-4], "norm", (0, q**-0.5)).pvalue > 1e-6
+    assert scipy.stats.kstest(P[np.abs(P) > 1e-4] * q**0.5, "norm").pvalue > 1e-6
 
 
 @pytest.mark.parametrize("make", [rp.gaussian, rp.achlioptas, rp.count_sketch, rp.sparse_jl])

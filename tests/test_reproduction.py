@@ -140,7 +140,11 @@ def test_an_image_set_is_downloaded_and_prepared(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("cifar10", "pip install tensorflow-cpu"), ("webspan", "webspam?"), ("cats_vs_dogs", "not a set of")],
+    [
+        ("cifar10", "pip install tensorflow-cpu"),
+        ("webspan", "webspam?"),
+        ("cats_vs_dogs", "not a set of"),
+    ],
 )
 def test_image_sets_that_cannot_be_had(name, cause, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow", None)

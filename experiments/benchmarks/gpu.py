@@ -26,6 +26,7 @@ def _timed(function: Callable[[], Any]) -> float:
         torch.cuda.synchronize()
         return result
 
+    function()  # Compiling can take long enough to pass for a slow call.
     return median(calls, budget=0.1) / CALLS
 
 

@@ -10,7 +10,7 @@ from rp_jax.classifier.blend import Blend, fit_blend
 from rp_jax.classifier.evaluation import Evaluation
 from rp_jax.classifier.members import Members, Recipe, Rows
 from rp_jax.classifier.model import Classifier
-from rp_jax.classifier.weighting import FOR_COUNTS, looks_like_counts
+from rp_jax.classifier.weighting import WEIGHTINGS, looks_like_counts
 from rp_jax.data.batching import rounded
 from rp_jax.data.dataset import Examples
 from rp_jax.data.ids import Vocabulary, distinct_ids
@@ -25,6 +25,7 @@ _C = tuple(10 ** np.arange(-1.5, 2.5, 0.5))  # for rows of unit length
 _SVM_PRIOR = 3.0  # log-odds for a unit of margin, about what calibration finds on most data
 _CHEAP = 2_000_000  # nonzeros that all folds together may train on, counting 20 more for each row
 _MOST_FOLDS = 5
+_CLEARLY = 0.98  # a loss below this share of another is lower by more than chance
 
 
 class Fitted(NamedTuple):
@@ -52,7 +53,7 @@ def train(examples: Examples, recipe: Recipe, *, d: int | None = None) -> Fitted
     trials = [Members(rows.take(np.delete(np.arange(len(rows.y)), f)), rows.take(f)) for f in folds]
 
     counts = looks_like_counts(rows.numbered, rows.features)
-    names = () if recipe.linear == "off" else ("plain" if counts else "standard", *FOR_COUNTS)
+    names = [w for w in WEIGHTINGS if recipe.linear != "off" and not (counts and w == "standard")]
     candidates = parallel(lambda name: _best_linear(trials, name, held), names)
     recipe = _adapted(recipe, len(rows.y), counts, candidates)
     histories, network_scores = [], []
@@ -143,9 +144,10 @@ def _adapted(recipe: Recipe, n: int, counts: bool, candidates: list[_Candidate])
         best = min(candidates, key=lambda c: c.loss).weighting if candidates else "idf-bayes"
         recipe = dataclasses.replace(recipe, weighting=best)
     elif recipe.weighting == "auto":  # Words stand in for one another; measurements mostly do not.
-        recipe = dataclasses.replace(
-            recipe, weighting="standard", feature_dropout=recipe.feature_dropout / 3
-        )
+        loss = {c.weighting: c.loss for c in candidates}
+        best = "plain" if loss and loss["plain"] < _CLEARLY * loss["standard"] else "standard"
+        dropout = recipe.feature_dropout / 3
+        recipe = dataclasses.replace(recipe, weighting=best, feature_dropout=dropout)
     size = 32 if n < 10_000 else 128 if n < 100_000 else 256
     return dataclasses.replace(recipe, batch_size=recipe.batch_size or size)
 
