@@ -84,7 +84,7 @@ _FIELDS: dict[str, tuple[Any, _Rule]] = {
     "features.dropout": (0.3, _BELOW_ONE),
     "projection.scheme": ("sparse_jl", _one_of(*SCHEMES)),
     "projection.dim": (64, _between(1, MAX_DIM)),
-    "projection.nonzeros": (4, _between(1, 255)),
+    "projection.nonzeros": (0, _between(0, 255)),
     "projection.density": (0.0, _between(0, 1)),
     "projection.mode": ("finetuned", _one_of("fixed", "finetuned")),
     "projection.relu": (False, _ANY),

@@ -25,6 +25,7 @@ _C = tuple(10 ** np.arange(-1.5, 2.5, 0.5))  # for rows of unit length
 _SVM_PRIOR = 3.0  # log-odds for a unit of margin, about what calibration finds on most data
 _CHEAP = 2_000_000  # nonzeros that all folds together may train on, counting 20 more for each row
 _MOST_FOLDS = 5
+_SPARSE_WEIGHTS = 1 << 17
 _CLEARLY = 0.98  # a loss below this share of another is lower by more than chance
 
 
@@ -55,7 +56,7 @@ def train(examples: Examples, recipe: Recipe, *, d: int | None = None) -> Fitted
     counts = looks_like_counts(rows.numbered, rows.features)
     names = [w for w in WEIGHTINGS if recipe.linear != "off" and not (counts and w == "standard")]
     candidates = parallel(lambda name: _best_linear(trials, name, held), names)
-    recipe = _adapted(recipe, len(rows.y), counts, candidates)
+    recipe = _adapted(recipe, rows, counts, candidates)
     histories, network_scores = [], []
     for number, members in enumerate(trials, 1):
         label = "Training" if len(trials) == 1 else f"Fold {number} of {len(trials)}"
@@ -138,7 +139,7 @@ def _best_linear(trials: list[Members], weighting: str, held: Rows) -> _Candidat
     return _Candidate(losses[best], weighting, _C[best], by_C[best])
 
 
-def _adapted(recipe: Recipe, n: int, counts: bool, candidates: list[_Candidate]) -> Recipe:
+def _adapted(recipe: Recipe, rows: Rows, counts: bool, candidates: list[_Candidate]) -> Recipe:
     """The recipe with its automatic choices made."""
     if recipe.weighting == "auto" and counts:
         best = min(candidates, key=lambda c: c.loss).weighting if candidates else "idf-bayes"
@@ -148,6 +149,11 @@ def _adapted(recipe: Recipe, n: int, counts: bool, candidates: list[_Candidate])
         best = "plain" if loss and loss["plain"] < _CLEARLY * loss["standard"] else "standard"
         dropout = recipe.feature_dropout / 3
         recipe = dataclasses.replace(recipe, weighting=best, feature_dropout=dropout)
+    if not recipe.architecture.nonzeros:  # With few features, a denser layer costs little.
+        nonzeros = int(np.clip(_SPARSE_WEIGHTS // rows.d, 4, 64))
+        architecture = dataclasses.replace(recipe.architecture, nonzeros=nonzeros)
+        recipe = dataclasses.replace(recipe, architecture=architecture)
+    n = len(rows.y)
     size = 32 if n < 10_000 else 128 if n < 100_000 else 256
     return dataclasses.replace(recipe, batch_size=recipe.batch_size or size)
 
