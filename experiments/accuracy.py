@@ -18,14 +18,14 @@ import numpy as np
 
 ABLATIONS = {
     "defaults": [],
-    "no feature weights for the network": ["features.weighting=plain"],
-    "one nonzero a feature": ["projection.nonzeros=1"],
+    "fixed projection, k = 1000": ["projection.mode=fixed", "projection.dim=1000"],
     "initial weights at full size": ["projection.init_scale=1"],
-    "SGD in place of Adagrad": ["projection.optimizer=sgd"],
-    "no feature dropout": ["features.dropout=0"],
+    "no feature weights for the network": ["features.weighting=plain"],
     "with BatchNorm": ["projection.batch_norm=True"],
     "no refit on all rows": ["train.refit=False"],
-    "fixed projection, k = 1000": ["projection.mode=fixed", "projection.dim=1000"],
+    "SGD in place of Adagrad": ["projection.optimizer=sgd"],
+    "one nonzero a feature": ["projection.nonzeros=1"],
+    "no feature dropout": ["features.dropout=0"],
 }
 
 
