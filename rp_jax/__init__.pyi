@@ -1,3 +1,4 @@
+from . import initializers as initializers
 from .classifier.model import Classifier as Classifier
 from .config import default_config as default_config
 from .config import paper_config as paper_config
@@ -19,4 +20,5 @@ from .projections.schemes import sparse_jl as sparse_jl
 from .projections.schemes import srht as srht
 from .projections.tree import project_tree as project_tree
 from .sparse import SparseRows as SparseRows
+from .surgery import reinitialize as reinitialize
 from .workdir import load as load

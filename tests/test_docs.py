@@ -11,7 +11,14 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/projections.md", "docs/layers.md", "docs/own-data.md"]
+    "page",
+    [
+        "README.md",
+        "docs/projections.md",
+        "docs/layers.md",
+        "docs/initializers.md",
+        "docs/own-data.md",
+    ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

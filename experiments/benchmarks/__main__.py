@@ -26,7 +26,9 @@ SUITES = {
 def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments.benchmarks", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds NAME/train.svm.* for each real data set")
-    parser.add_argument("--only", nargs="+", choices=SUITES, help="default: all but gpu, unless there is one")
+    parser.add_argument(
+        "--only", nargs="+", choices=SUITES, help="default: all but gpu, unless there is one"
+    )
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # The peers warn that k exceeds d, and of beta features.
     print(f"jax {jax.__version__}, {jax.devices()[0].device_kind}, {THREADS} threads")

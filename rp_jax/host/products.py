@@ -33,7 +33,7 @@ class Banded(NamedTuple):
 @kernel
 def banded(R: np.ndarray) -> Banded:
     """The nonzeros of the dense `R`."""
-    (d, k), nonzeros = R.shape, np.count_nonzero(R)
+    (d, k), nonzeros = R.shape, int(np.count_nonzero(R))
     height = min(_RUN * R.size // max(nonzeros, 1), _TALLEST)
     starts = np.zeros(-(-d // height) * k + 1, np.uint32)
     places, values = np.empty(nonzeros + 1, np.uint32), np.empty(nonzeros + 1, R.dtype)
@@ -86,6 +86,6 @@ def multiply_banded(X: np.ndarray, R: Banded, out: np.ndarray) -> None:
                     low = _add_four(weight, x, at, low)
                     high = _add_four(weight, x, at + 4 * LANES, high)
                 for j, part in enumerate(low + high):
-                    at = column * ROWS + j * LANES
-                    store(sums, at, load(sums, at) + part)
+                    to = column * ROWS + j * LANES
+                    store(sums, to, load(sums, to) + part)
         _transpose(sums[:, : min(ROWS, len(X) - row)], out[row:])

@@ -153,7 +153,7 @@ class Scattered(Projection):
         return lax.scan(step, (out, start), slots, unroll=self.width <= 4)[0][0]
 
 
-def hadamard_term(value: Array, position: Array, feature: Array) -> Array:
+def hadamard_term(value: Array, position: Array, feature: Array | int) -> Array:
     """H[feature, position] · value: entry (i, j) of Hadamard's matrix is (-1)^popcount(i & j)."""
     return hashing.flip(value, lax.population_count(position & feature))
 

@@ -41,7 +41,7 @@ for _definition in (
 
 
 @inline
-def _keys(seed: np.ndarray, ids: np.ndarray, at: int, stop: int) -> Any:
+def _keys(seed: Any, ids: np.ndarray, at: int, stop: int) -> Any:
     """The row keys of `ids[at:at + LANES]`, and which lanes lie before `stop`."""
     live = iota() < min(stop - at, LANES)
     wide = load_where(ids, at, live).astype(np.uint64)

@@ -34,7 +34,8 @@ class Optimizer:
 
     def at(self, epoch: Array | float) -> optax.GradientTransformation:
         """The update rule at a fractional, possibly traced `epoch`."""
-        rate, options = self.learning_rate * self.decay**epoch, {}
+        rate = self.learning_rate * self.decay**epoch
+        options: dict[str, Any] = {}
         if self.name == "sgd":
             first, last = self.momentum
             options["momentum"] = first + (last - first) * jnp.minimum(

@@ -71,5 +71,4 @@ def pretrain(
             ) from None
         trained = [*stack.below.get_value(), (rbm.kernel[...], rbm.hidden_bias[...])]
     for layer, (kernel, bias) in zip(network.layers, trained, strict=False):
-        layer.kernel.set_value(kernel)
-        layer.bias.set_value(bias)
+        nnx.update(layer, {"kernel": kernel, "bias": bias})
