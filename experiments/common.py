@@ -44,6 +44,11 @@ class Study:
     def is_reduced(self) -> bool:
         return self.preset == "reduced"
 
+    def local(self, data: str) -> Path | str:
+        """The data folder's copy of a set, if it has one."""
+        paths = [self.data / name for name in (data, f"{data}.npz")] if self.data else []
+        return next((path for path in paths if path.exists()), "")
+
     def run(self, cells: Iterable[Cell]) -> dict[str, Result]:
         cells = list(cells)
         results = sweep(cells, self.output / self.preset, only=self.only, shard=self.shard)
@@ -56,7 +61,10 @@ class Study:
     def write_table(self, name: str, rows: Sequence[Sequence[str]]) -> None:
         """Prints and saves a Markdown table whose first row is its header."""
         lines = [f"| {' | '.join(row)} |" for row in rows]
-        text = "\n".join([lines[0], "|---|" + "--:|" * (len(rows[0]) - 1), *lines[1:]])
+        rule = "|---|" + "--:|" * (len(rows[0]) - 1)
+        self.write_text(name, "\n".join([lines[0], rule, *lines[1:]]))
+
+    def write_text(self, name: str, text: str) -> None:
         with replacing(self.output / f"{name}-{self.preset}.md") as file:
             print(text, file=file)
         print(text)
@@ -96,10 +104,14 @@ def shipped(name: str, changes: Mapping[str, Any] | None = None) -> ConfigDict:
     return updated(from_file(f"configs/{name}.py"), changes or {})
 
 
+def settings_of(config: ConfigDict) -> dict[str, Any]:
+    """The fields that a result depends on."""
+    return {name: value for name, value in flattened(config).items() if name not in _INCIDENTAL}
+
+
 def training(name: str, config: ConfigDict) -> Cell:
     """The cell that runs a config."""
-    settings = {k: v for k, v in flattened(config).items() if k not in _INCIDENTAL}
-    return Cell(name, settings, functools.partial(rp.run, config))
+    return Cell(name, settings_of(config), functools.partial(rp.run, config))
 
 
 def percent(result: Result | None, field: str = "test_error") -> str:

@@ -78,8 +78,7 @@ def _source(study: Study, data: str) -> dict[str, Any]:
     if study.data and data not in CONFIGS:
         train, test = (next((study.data / data).glob(f"{p}.svm*"), "") for p in ("train", "test"))
         return {"data.name": "file", "data.path": train, "data.test_path": test}
-    local = [study.data / name for name in (data, f"{data}.npz")] if study.data else []
-    return {"data.path": next((path for path in local if path.exists()), "")}
+    return {"data.path": study.local(data)}
 
 
 def _reduction(config: ConfigDict) -> dict[str, Any]:

@@ -14,8 +14,6 @@ import optax
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
-from rp_jax.classifier.architecture import Architecture
-from rp_jax.classifier.members import Recipe
 from rp_jax.classifier.weighting import WEIGHTINGS
 from rp_jax.errors import InputError
 from rp_jax.projections.schemes import SCHEMES, SPARSE_SCHEMES
@@ -25,6 +23,8 @@ MAX_DIM = 65_536
 """Of the projection and of each hidden layer."""
 
 MAX_DENSE_WEIGHTS = 2**29
+
+INITIALIZERS = "gaussian", "achlioptas", "li", "srht", "count_sketch"
 
 
 class _Rule(NamedTuple):
@@ -63,6 +63,10 @@ _SIZES = _Rule(
     lambda sizes: all(type(size) is int and 1 <= size <= MAX_DIM for size in sizes),
     f"layer sizes from 1 to {MAX_DIM:,}, such as (256,256)",
 )
+_SHARES = _Rule(
+    lambda shares: all(type(share) is float and 0 < share < 1 for share in shares),
+    "shares of train.epochs, such as (0.5,0.75)",
+)
 
 _FIELDS: dict[str, tuple[Any, _Rule]] = {
     "seed": (0, _between(0, 2**31 - 1)),
@@ -94,6 +98,17 @@ _FIELDS: dict[str, tuple[Any, _Rule]] = {
     "projection.learning_rate": (0.1, _NOT_NEGATIVE),
     "projection.l2": (0.0, _NOT_NEGATIVE),
     "projection.update_share": (1.0, _between(0, 1)),
+    "init.scheme": ("he", _one_of("he", *INITIALIZERS)),
+    "init.gamma": (0.0, _NOT_NEGATIVE),
+    "model.kind": ("projection", _one_of("projection", "resnet", "dbn")),
+    "model.depth": (
+        110,
+        _Rule(lambda x: 8 <= x < 2000 and x % 6 == 2, "6N + 2, such as 14 or 110"),
+    ),
+    "model.drop": (0.5, _BELOW_ONE),
+    "model.augment": (True, _ANY),
+    "model.dtype": ("float32", _one_of("float32", "bfloat16")),
+    "model.visible": ("gaussian", _one_of("gaussian", "binary")),
     "model.hidden": ((256,), _SIZES),
     "model.input_dropout": (0.0, _BELOW_ONE),
     "model.hidden_dropout": (0.4, _BELOW_ONE),
@@ -103,6 +118,8 @@ _FIELDS: dict[str, tuple[Any, _Rule]] = {
     "train.optimizer": ("adam", _Rule(_is_optimizer, "an Optax optimizer such as sgd or adam")),
     "train.learning_rate": (3e-4, _POSITIVE),
     "train.decay": (1.0, _UP_TO_ONE),
+    "train.rate_drops": ((), _SHARES),
+    "train.nesterov": (False, _ANY),
     "train.l2": (1e-4, _NOT_NEGATIVE),
     "train.momentum_start": (0.5, _BELOW_ONE),
     "train.momentum_end": (0.9, _BELOW_ONE),
@@ -135,6 +152,30 @@ _PAPER = {
     "train.refit": False,
 }
 
+_PAPERS: dict[str, dict[str, Any]] = {
+    "projection": _PAPER,
+    "resnet": {
+        "train.optimizer": "sgd",
+        "train.learning_rate": 0.1,
+        "train.rate_drops": (0.5, 0.75),
+        "train.nesterov": True,
+        "train.momentum_start": 0.9,
+        "train.epochs": 500,
+        "train.patience": 0,
+    },
+    "dbn": {
+        "model.input_dropout": 0.2,
+        "model.hidden_dropout": 0.5,
+        "pretrain.epochs": 30,
+        "train.optimizer": "sgd",
+        "train.learning_rate": 0.01,
+        "train.decay": 0.97,
+        "train.l2": 1e-5,
+        "train.epochs": 100,
+        "train.patience": 0,
+    },
+}
+
 
 def default_config() -> ConfigDict:
     """What `rp-jax train` and `RPClassifier` use. It is locked, so a mistyped field raises."""
@@ -147,9 +188,9 @@ def default_config() -> ConfigDict:
     return config.lock()
 
 
-def paper_config() -> ConfigDict:
-    """The network and training of the RP-layer paper, for its data sets' configs to start from."""
-    return updated(default_config(), _PAPER)
+def paper_config(kind: str = "projection") -> ConfigDict:
+    """The papers' training for a `model.kind`, for their data sets' configs to start from."""
+    return updated(default_config(), _PAPERS[kind] | {"model.kind": kind})
 
 
 def flattened(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
@@ -208,6 +249,8 @@ def validated(config: ConfigDict) -> ConfigDict:
         raise InputError(f"projection.scheme={p.scheme} is dense; add projection.mode=fixed")
     if p.mode == "finetuned" and p.batch_norm and config.train.batch_size == 1:
         raise InputError("train.batch_size must be at least 2 with projection.batch_norm")
+    if config.model.kind == "resnet" and config.pretrain.epochs:
+        raise InputError("a ResNet cannot be pretrained; set pretrain.epochs=0")
     if p.density and p.scheme not in ("li", "srht"):
         raise InputError(f"projection.density is for li and srht, not {p.scheme}")
     if (weights := sum(a * b for a, b in zip(sizes, sizes[1:], strict=False))) > MAX_DENSE_WEIGHTS:  # noqa: RUF007
@@ -253,35 +296,3 @@ def with_flags(config: ConfigDict, argv: Sequence[str]) -> ConfigDict:
     if rest:
         raise InputError(f"unexpected argument {rest[0]}")
     return values["config"].value
-
-
-def recipe_of(config: ConfigDict) -> Recipe:
-    """What training needs of a valid `config`."""
-    p, t = config.projection, config.train
-    schedule = {
-        "decay": t.decay,
-        "momentum": (t.momentum_start, t.momentum_end),
-        "momentum_epochs": t.momentum_epochs,
-    }
-    layer = ("scheme", "dim", "nonzeros", "density", "mode", "relu", "batch_norm", "init_scale")
-    return Recipe(
-        architecture=Architecture(**{name: p[name] for name in layer}, **config.model),
-        weighting=config.features.weighting,
-        feature_dropout=config.features.dropout,
-        linear=config.linear,
-        optimizer=Optimizer(t.optimizer, t.learning_rate, l2=t.l2, **schedule),
-        sparse_optimizer=Optimizer(p.optimizer, p.learning_rate, l2=p.l2, **schedule),
-        update_share=p.update_share,
-        pretrain_optimizer=Optimizer(
-            "sgd", config.pretrain.learning_rate, l2=config.pretrain.l2, momentum_epochs=5
-        ),
-        pretrain_epochs=config.pretrain.epochs,
-        epochs=t.epochs,
-        batch_size=t.batch_size,
-        patience=t.patience,
-        validation_share=t.validation_share,
-        refit=t.refit,
-        class_weights=t.class_weights,
-        seed=config.seed,
-        verbose=config.verbose,
-    )

@@ -17,11 +17,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rp_jax.classifier.fitting import train
-from rp_jax.config import default_config, recipe_of, updated, validated
+from rp_jax.config import default_config, updated, validated
 from rp_jax.data.dataset import Examples
 from rp_jax.data.files import as_rows
 from rp_jax.projections.host import project
 from rp_jax.projections.schemes import SPARSE_SCHEMES, jl_dimension, scheme_named
+from rp_jax.recipes import recipe_of
 
 _INPUT = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 

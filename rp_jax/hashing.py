@@ -120,6 +120,6 @@ def normal(seed: Array, shape: tuple[int, int]) -> Array:
     return normal_pair(*_grid(seed, shape))[0]
 
 
-def bernoulli(seed: Array, p: float, shape: tuple[int, int]) -> Array:
+def bernoulli(seed: Array, p: float | np.ndarray, shape: tuple[int, int]) -> Array:
     """A boolean matrix, true with probability `p`. On a CPU, far cheaper than `jax.random`'s."""
-    return bits(*_grid(seed, shape)) <= np.uint32(p * (2**32 - 1))
+    return bits(*_grid(seed, shape)) <= (np.float64(p) * (2**32 - 1)).astype(np.uint32)

@@ -207,6 +207,8 @@ class SparseRows:
         capacity = bucket(rows.nnz) if capacity is None else capacity
         if capacity < rows.nnz:
             raise InputError(f"capacity {capacity:,} cannot hold {rows.nnz:,} nonzeros")
+        if getattr(X, "dtype", None) in (np.float16, jax.numpy.bfloat16):  # SciPy holds neither.
+            rows = rows._replace(values=rows.values.astype(X.dtype))
         return jax.device_put(cls.pad(rows, (rows.n, d), capacity))
 
     @staticmethod

@@ -13,6 +13,7 @@ import filelock
 from rp_jax.atomic import replacing
 from rp_jax.classifier import storage
 from rp_jax.classifier.model import Classifier
+from rp_jax.classifier.vision import ImageClassifier
 from rp_jax.errors import InputError
 
 CONFIG, CURVE, MODEL, REPORT, RESULTS = FILES = (
@@ -75,12 +76,12 @@ def write_curve(path: Path, curve: list[dict[str, float]]) -> None:
         writer.writerows(curve)
 
 
-def save(model: Classifier, path: Path) -> None:
+def save(model: Classifier | ImageClassifier, path: Path) -> None:
     with replacing(path, "wb") as file:
         storage.write(model, file)
 
 
-def load(workdir: str | os.PathLike[str]) -> Classifier:
+def load(workdir: str | os.PathLike[str]) -> Classifier | ImageClassifier:
     """The model that a run left in `workdir`. The path of a model file works too."""
     path = Path(workdir) / MODEL if Path(workdir).is_dir() else Path(workdir)
     try:

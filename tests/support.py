@@ -5,6 +5,7 @@ import http.server
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ import scipy.sparse
 import rp_jax as rp
 from rp_jax import cli
 
+CONFIG_FILES = sorted(Path(__file__).parent.parent.glob("configs/[a-z]*.py"))
 KEY = jax.random.key(0)
 
 QUICK = {"projection.dim": 32, "model.hidden": (16,), "train.epochs": 4, "verbose": False}

@@ -13,10 +13,10 @@ from rp_jax.classifier.evaluation import Evaluation
 from rp_jax.classifier.fitting import train
 from rp_jax.classifier.influence import influential
 from rp_jax.classifier.weighting import WEIGHTINGS, Statistics
-from rp_jax.config import recipe_of
 from rp_jax.data.dataset import Examples
 from rp_jax.data.files import as_rows
 from rp_jax.data.synthetic import synthetic
+from rp_jax.recipes import recipe_of
 from tests.support import documents, quick_config
 
 
@@ -149,3 +149,11 @@ def test_features_whose_size_is_the_signal_are_not_standardised():
     (X, y), (new, truth) = ((part.X.to_scipy(4000), part.y) for part in (data.train, data.test))
     reference = LinearSVC(C=0.1).fit(X, y).score(new, truth)
     assert np.mean(trained(X, y).predict(new) == truth) > reference - 0.015
+
+
+def test_a_zero_is_centred_like_any_other_value():
+    X = np.array([[4.0, 0], [6, 1]])
+    weighting = Statistics(as_rows(X), np.array([0, 1]), 2).weighting("standard")
+    zero, tiny = weighting(as_rows(np.array([[0, 1], [1e-9, 1]]))).to_scipy(2).toarray()
+    np.testing.assert_allclose(zero, tiny)
+    assert zero[0] < 0

@@ -245,3 +245,27 @@ def test_kernels_are_cached_for_the_user_when_the_install_cannot_be_written(tmp_
     )
     runs = [python("-c", script, cwd=tmp_path).stdout.split() for _ in range(2)]
     assert runs == [[hits, str(package / "__init__.py")] for hits in "01"]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"X_test": np.eye(4)}, "no test labels"),
+        ({"y": np.eye(4)}, "one label a row"),
+        ({"y": np.array(list("abab"), object)}, "astype(str)"),
+        ({"X_test": np.eye(4), "y_test": np.array(list("0101"))}, "labels are text"),
+        ({"y": np.array([b"a"] * 4)}, "only one class, a;"),
+    ],
+)
+def test_arrays_that_cannot_be_trained_on(tmp_path, arrays, cause):
+    np.savez(tmp_path / "a.npz", **{"X": np.eye(4), "y": np.arange(4) % 2} | arrays)
+    assert cause in refused("train", tmp_path / "a.npz", "--workdir", tmp_path / "w")
+
+
+def test_project_neither_picks_a_part_nor_overwrites_labels(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("both.npz", x_train=np.eye(4), x_test=np.eye(4))
+    assert "training and test" in refused("project", "both.npz", "--dim", 2, "--output", "y.npy")
+    for name in ("a.npy", "a.labels.npy"):
+        np.save(name, np.ones((4, 1)))
+    assert "overwrite" in refused("project", "a.npy", "--dim", 2, "--output", "a.labels.npy")

@@ -5,7 +5,7 @@ import pytest
 
 import rp_jax as rp
 from rp_jax.config import flattened, from_file, validated
-from tests.support import documents, libsvm_text
+from tests.support import CONFIG_FILES, documents, libsvm_text
 
 ROOT = Path(__file__).parent.parent
 
@@ -44,7 +44,7 @@ def test_the_table_of_fields_is_the_config():
     assert listed == actual
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/[a-z]*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", CONFIG_FILES, ids=lambda path: path.name)
 def test_every_config_is_valid_and_listed(path):
     validated(from_file(str(path)))
     assert f"`{path.name}`" in (ROOT / "docs/configs.md").read_text()

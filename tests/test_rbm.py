@@ -10,7 +10,7 @@ import rp_jax as rp
 from rp_jax import hashing
 from rp_jax.data.batching import Batches
 from rp_jax.errors import DivergedError
-from rp_jax.models.mlp import Network
+from rp_jax.models.mlp import Network, Normal
 from rp_jax.models.rbm import RBM
 from rp_jax.training.optimizers import Optimizer
 from rp_jax.training.pretraining import pretrain
@@ -72,7 +72,12 @@ def test_the_gradient_is_the_explicit_cd1_update(visible):
 
 def pretrained(X, rate=0.003):
     rngs = nnx.Rngs(0)
-    network = Network(rp.FixedProjection(20, 20, rngs=rngs), (20, 16, 12, 1), rngs=rngs)
+    network = Network(
+        rp.FixedProjection(20, 20, rngs=rngs),
+        (20, 16, 12, 1),
+        kernel_init=Normal(std=0.01),
+        rngs=rngs,
+    )
     batches = Batches(X, np.zeros(len(X)), np.ones(len(X)), d=20, size=32, seed=0)
     pretrain(network, batches, optimizer=Optimizer("sgd", rate), epochs=15)
     return network

@@ -5,7 +5,6 @@ import gzip
 import io
 import lzma
 import sys
-from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -17,9 +16,9 @@ from rp_jax.config import flattened, from_file, updated, validated
 from rp_jax.data import collection
 from rp_jax.data.download import cache_folder
 from rp_jax.data.images import images
-from tests.support import documents, libsvm_text, serving
+from tests.support import CONFIG_FILES, documents, libsvm_text, serving
 
-CONFIGS = sorted(Path(__file__).parent.parent.glob("configs/[a-z]*.py"))
+CONFIGS = [path for path in CONFIG_FILES if from_file(str(path)).model.kind == "projection"]
 SMALL = {
     "verbose": False,
     "projection.dim": 64,
@@ -119,7 +118,7 @@ def test_a_prepared_image_set_is_read_without_tensorflow():
     builder.info.write_to_directory(builder.data_path)
     found = images("mnist", path="")
     for examples, (x, y) in zip((found.train, found.test), splits.values(), strict=True):
-        np.testing.assert_array_equal(examples.X.to_scipy(784).toarray(), x.reshape(len(x), -1))
+        np.testing.assert_array_equal(examples.x, x[..., None])
         np.testing.assert_array_equal(examples.y, y)
 
 
@@ -133,8 +132,8 @@ def test_an_image_set_is_downloaded_and_prepared(monkeypatch):
     with serving(lambda path: images_file if "images" in path else labels_file) as address:
         monkeypatch.setattr(tfds.builder_cls("fashion_mnist"), "URL", f"{address}/")
         found = images("fashion_mnist", path="")
-    assert (found.train.X.n, found.test.X.n) == (60_000, 10_000)
-    brightest = found.test.X.to_scipy(784).toarray().argmax(axis=1) // 28
+    assert (len(found.train.x), len(found.test.x)) == (60_000, 10_000)
+    brightest = found.test.x.max(axis=(2, 3)).argmax(axis=1)
     np.testing.assert_array_equal(brightest, found.test.y)
 
 

@@ -19,6 +19,7 @@ SUITES = {
     "tree": "transforms",
     "reading": "transforms",
     "training": "training",
+    "resnet": "resnet",
     "gpu": "gpu",
 }
 

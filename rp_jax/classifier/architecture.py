@@ -32,8 +32,8 @@ class Architecture:
     input_dropout: float
     hidden_dropout: float
 
-    def build(self, d: int, columns: int, seed: int) -> Network:
-        """A fresh network from `d` features to `columns` logits."""
+    def build(self, d: int, columns: int, seed: int, init: Any = None) -> Network:
+        """A fresh network from `d` features to `columns` logits. `init` is for hidden layers."""
         rngs = nnx.Rngs(seed)
         scheme = scheme_named(self.scheme)
         if self.scheme == "sparse_jl":
@@ -58,6 +58,7 @@ class Architecture:
             (self.dim, *self.hidden, columns),
             input_dropout=self.input_dropout,
             hidden_dropout=self.hidden_dropout,
+            kernel_init=init,
             rngs=rngs,
         )
 
@@ -71,10 +72,16 @@ def _forward(structure: Any, leaves: list[Array], x: Any) -> Array:
 class Scorer:
     """A network's logits for any number of rows. The network is flattened once, not each call."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: nnx.Module, columns: int, d: int = 0) -> None:
+        """`d` is the width of sparse rows."""
         self._leaves, self._structure = jax.tree.flatten(network)
-        self._d = network.projection.projection.get_value().d
-        self._columns = network.layers[-1].out_features
+        self._columns, self._d = columns, d
+
+    @classmethod
+    def of(cls, network: Any) -> "Scorer":
+        """For a `Network` that starts with a projection."""
+        d = network.projection.projection.get_value().d
+        return cls(network, network.layers[-1].out_features, d)
 
     def __call__(self, prepared: Csr | np.ndarray) -> np.ndarray:
         """`[n, columns]` for the result of `Network.prepare`."""

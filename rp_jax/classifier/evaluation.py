@@ -7,8 +7,7 @@ import numpy as np
 import sklearn.metrics
 
 from rp_jax.classifier.labels import class_indices
-from rp_jax.classifier.model import Classifier
-from rp_jax.data.libsvm import Block
+from rp_jax.classifier.model import Predictor
 
 TITLES = {"model": "model", "network": "network alone", "baseline": "linear baseline"}
 
@@ -72,14 +71,14 @@ class Evaluation(NamedTuple):
         )
 
 
-def evaluate(model: Classifier, blocks: Iterable[Block], name: str) -> Evaluation:
+def evaluate(model: Predictor, blocks: Iterable[tuple[Any, np.ndarray]], name: str) -> Evaluation:
     """Scores labelled rows a block at a time. `name` is for errors."""
     ys, parts, rows, unseen, nnz = [], [], 0, 0, 0
     for X, y in blocks:
         ys.append(class_indices(model.classes, y, name, rows))
         scores = model.scores(X)
         parts.append(scores.values)
-        rows, unseen, nnz = rows + X.n, unseen + scores.unseen, nnz + X.nnz
+        rows, unseen, nnz = rows + len(y), unseen + scores.unseen, nnz + getattr(X, "nnz", 0)
     values = np.concatenate(parts, axis=1)
     log_p = {name: blend.log_probabilities(values) for name, blend in model.blends.items()}
     return Evaluation(np.concatenate(ys), log_p, unseen / max(nnz, 1))

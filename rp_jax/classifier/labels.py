@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from rp_jax.data.dataset import Examples
+from rp_jax.data.dataset import Examples, Images
 from rp_jax.errors import InputError
 
 MAX_CLASSES = 1000
 
 
-def classes_of(examples: Examples) -> np.ndarray:
+def classes_of(examples: Examples | Images) -> np.ndarray:
     """The sorted distinct labels, if they can be classes. Whole floats become ints."""
     classes, name = np.unique(examples.y), examples.name
     if classes.dtype.kind == "f":
@@ -38,6 +38,12 @@ def classes_of(examples: Examples) -> np.ndarray:
 
 def class_indices(classes: np.ndarray, y: np.ndarray, name: str, first_row: int = 0) -> np.ndarray:
     """Each label's place in `classes`."""
+    if (classes.dtype.kind == "U") != (y.dtype.kind == "U") and "O" not in (
+        classes.dtype.kind,
+        y.dtype.kind,
+    ):
+        kinds = ("text", "numbers") if y.dtype.kind == "U" else ("numbers", "text")
+        raise InputError("{}: the labels are {}, but training's were {}".format(name, *kinds))
     indices = np.minimum(classes.searchsorted(y), len(classes) - 1)
     if (unknown := np.flatnonzero(classes[indices] != y)).size:
         label = str(y[unknown[0]]).removesuffix(".0")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from rp_jax.classifier.weighting import Statistics
 from rp_jax.data.batching import Batches
 from rp_jax.layers import FixedProjection
 from rp_jax.models.mlp import Network
+from rp_jax.models.rbm import Visible
 from rp_jax.sparse import Csr
 from rp_jax.training.loop import History, Metrics, fit
 from rp_jax.training.objectives import cross_entropy
@@ -27,6 +28,7 @@ class Recipe:
     """Everything that training takes besides the rows. docs/configs.md describes the fields."""
 
     architecture: Architecture
+    kernel_init: Any
     weighting: str
     feature_dropout: float
     linear: str
@@ -43,6 +45,40 @@ class Recipe:
     class_weights: str | Mapping[Any, float]
     seed: int
     verbose: bool
+
+
+def optimize(
+    network: Any,
+    batches: Batches,
+    recipe: Recipe,
+    validate: Callable[[Any], Metrics] | None,
+    label: str,
+    visible: Visible = "gaussian",
+) -> History:
+    """Pretrains if the recipe says so, then minimises the cross-entropy."""
+    if recipe.pretrain_epochs:
+        pretrain(
+            network,
+            batches,
+            optimizer=recipe.pretrain_optimizer,
+            epochs=recipe.pretrain_epochs,
+            visible=visible,
+            seed=recipe.seed,
+            verbose=recipe.verbose,
+        )
+    return fit(
+        network,
+        cross_entropy,
+        batches,
+        optimizer=recipe.optimizer,
+        sparse_optimizer=recipe.sparse_optimizer,
+        update_share=recipe.update_share,
+        epochs=recipe.epochs,
+        validate=validate,
+        patience=recipe.patience,
+        seed=recipe.seed,
+        label=label if recipe.verbose else None,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +124,7 @@ class Members:
     def network(self, recipe: Recipe, label: str) -> tuple[Network, History]:
         rows = self._rows
         network = recipe.architecture.build(
-            rows.d, 1 if rows.classes == 2 else rows.classes, recipe.seed
+            rows.d, 1 if rows.classes == 2 else rows.classes, recipe.seed, recipe.kernel_init
         )
         X: Any = self._view(recipe.weighting, rows)
         if isinstance(network.projection, FixedProjection):
@@ -101,33 +137,11 @@ class Members:
         batches = Batches(
             X, rows.y, rows.weight, d=rows.d, size=size, dropout=dropout, seed=recipe.seed
         )
-        if recipe.pretrain_epochs:
-            pretrain(
-                network,
-                batches,
-                optimizer=recipe.pretrain_optimizer,
-                epochs=recipe.pretrain_epochs,
-                seed=recipe.seed,
-                verbose=recipe.verbose,
-            )
-        history = fit(
-            network,
-            cross_entropy,
-            batches,
-            optimizer=recipe.optimizer,
-            sparse_optimizer=recipe.sparse_optimizer,
-            update_share=recipe.update_share,
-            epochs=recipe.epochs,
-            validate=validate,
-            patience=recipe.patience,
-            seed=recipe.seed,
-            label=label if recipe.verbose else None,
-        )
-        return network, history
+        return network, optimize(network, batches, recipe, validate, label)
 
     def network_scores(self, network: Network, weighting: str) -> np.ndarray:
         """`[n, columns]` for the held-out rows."""
-        return Scorer(network)(network.prepare(self._view(weighting, self._held)))
+        return Scorer.of(network)(network.prepare(self._view(weighting, self._held)))
 
     def linear(self, weighting: str, C: float) -> Linear:
         return Linear(weighting, C, np.hstack(list(self._solve(weighting, [C]))))
@@ -145,7 +159,7 @@ class Members:
 
 def _validation_metrics(prepared: Any, held: Rows, network: Network) -> Metrics:
     """The loss is taken after calibration, so that growing confidence alone does not stop a run."""
-    scores = Scorer(network)(prepared)[None]
+    scores = Scorer.of(network)(prepared)[None]
     if not np.isfinite(scores).all():
         return {"validation_loss": np.nan}
     blend, loss = fit_blend(scores, held.y, held.weight, np.ones(1))

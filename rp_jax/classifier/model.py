@@ -33,12 +33,38 @@ class Scores(NamedTuple):
     unseen: int
 
 
+class Predictor:
+    """What every trained model can do. Subclasses are dataclasses."""
+
+    classes: np.ndarray
+    blends: dict[str, Blend]
+
+    def scores(self, X: Any) -> Scores:
+        """What the blends take."""
+        raise NotImplementedError
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable label of each row."""
+        return self.classes[self.predict_log_proba(X).argmax(axis=1)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """`[n, classes]` probabilities."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        return self.blends["model"].log_probabilities(self.scores(X).values)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class Classifier:
+class Classifier(Predictor):
     """A random projection network, the linear models beside it, and how to combine them.
 
     `X` is a SciPy sparse matrix or a `[n, d]` array whose columns are the training file's ids. It
-    may be wider or narrower than that file.
+    may be wider or narrower than that file. Probabilities are calibrated on validation rows.
 
     Attributes:
         classes: The labels, in the order of `predict_proba`'s columns.
@@ -61,20 +87,7 @@ class Classifier:
     linear: list[Linear]
     blends: dict[str, Blend]
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable label of each row."""
-        return self.classes[self.predict_log_proba(X).argmax(axis=1)]
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """`[n, classes]` probabilities, calibrated on validation rows."""
-        return np.exp(self.predict_log_proba(X))
-
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
-        return self.blends["model"].log_probabilities(self.scores(X).values)
-
     def scores(self, X: Any) -> Scores:
-        """What the blends take."""
         X = as_rows(X)
         spans = list(X.spans(_ROWS_AT_ONCE, _NONZEROS_AT_ONCE)) or [slice(0, 0)]
         values, unseen = zip(
@@ -82,17 +95,14 @@ class Classifier:
         )
         return Scores(np.concatenate(values, axis=1), sum(unseen))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
     @property
     def d(self) -> int:
         """The width of the network's input."""
-        return self.network.projection.projection.get_value().d
+        return self.network.projection.projection.get_value().d  # type: ignore[union-attr]
 
     @functools.cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(self.network)
+        return Scorer.of(self.network)
 
     def _scores(self, X: Csr) -> Scores:
         known = self.vocabulary.encode(X)

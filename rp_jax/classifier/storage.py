@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from typing import IO, Any
 
 import jax
@@ -11,6 +12,7 @@ from flax import nnx
 from rp_jax.classifier.architecture import Architecture
 from rp_jax.classifier.blend import Blend
 from rp_jax.classifier.model import Classifier, Linear
+from rp_jax.classifier.vision import ImageArchitecture, ImageClassifier
 from rp_jax.classifier.weighting import Weighting
 from rp_jax.data.ids import Vocabulary
 from rp_jax.errors import InputError
@@ -26,29 +28,34 @@ def _named_leaves(network: Any) -> tuple[dict[str, Any], Any]:
     return {name(path): leaf for path, leaf in leaves}, structure
 
 
-def write(model: Classifier, file: IO[bytes]) -> None:
+def write(model: Classifier | ImageClassifier, file: IO[bytes]) -> None:
     """Saves everything that prediction needs."""
     header = {
         "format": FORMAT,
         "classes": model.classes.tolist(),
         "architecture": dataclasses.asdict(model.architecture),
+    }
+    own, arrays = _parts(model) if isinstance(model, Classifier) else ({"shape": model.shape}, {})
+    arrays["header"] = np.frombuffer(json.dumps(header | own).encode(), np.uint8)
+    np.savez(file, **arrays, **_named_leaves(model.network)[0])  # type: ignore[arg-type]
+
+
+def _parts(model: Classifier) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    header = {
         "d": model.d,
         "network_input": model.network_input,
         "weightings": {name: weighting.counts for name, weighting in model.weightings.items()},
         "linear": [[member.weighting, member.C] for member in model.linear],
         "blends": {name: [part.tolist() for part in blend] for name, blend in model.blends.items()},
     }
-    arrays = {
-        "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
-        "ids": model.vocabulary.ids,
-    }
+    arrays = {"ids": model.vocabulary.ids}
     for name, weighting in model.weightings.items():
         arrays |= {f"center/{name}": weighting.center, f"scale/{name}": weighting.scale}
     arrays |= {f"linear/{member.weighting}": member.w for member in model.linear}
-    np.savez(file, **arrays, **_named_leaves(model.network)[0])  # type: ignore[arg-type]
+    return header, arrays
 
 
-def read(file: IO[bytes], name: str) -> Classifier:
+def read(file: IO[bytes], name: str) -> Classifier | ImageClassifier:
     """The inverse of `write`. The zip's checksums find damage."""
     try:
         with np.lib.npyio.NpzFile(file) as stored:
@@ -65,7 +72,7 @@ def read(file: IO[bytes], name: str) -> Classifier:
         raise InputError(f"{name}: damaged, or not an rp_jax model ({error})") from None
 
 
-def _assemble(header: dict[str, Any], stored: Any) -> Classifier:
+def _assemble(header: dict[str, Any], stored: Any) -> Classifier | ImageClassifier:
     def array(name: str, dtype: Any, *shapes: tuple[int, ...]) -> np.ndarray:
         """Kernels check no bounds, so every shape is checked here."""
         value = stored[name]
@@ -73,14 +80,22 @@ def _assemble(header: dict[str, Any], stored: Any) -> Classifier:
             raise ValueError(f"{name} has type {value.dtype} and shape {value.shape}")
         return value
 
-    classes, ids = np.array(header["classes"]), stored["ids"].astype(np.int64).ravel()
+    def restored(build: Callable[[], Any]) -> Any:
+        network = nnx.eval_shape(build)
+        shapes, structure = _named_leaves(network)
+        leaves = jax.device_put([array(name, x.dtype, x.shape) for name, x in shapes.items()])
+        nnx.update(network, jax.tree.unflatten(structure, leaves))
+        return network
+
+    classes = np.array(header["classes"])
+    fields = header["architecture"] | {"hidden": tuple(header["architecture"]["hidden"])}
+    if "shape" in header:
+        shape, plan = tuple(header["shape"]), ImageArchitecture(**fields)
+        network = restored(lambda: plan.build(shape, len(classes), seed=0))
+        return ImageClassifier(classes, shape, plan, network)
+    ids, architecture = stored["ids"].astype(np.int64).ravel(), Architecture(**fields)
     columns, features = 1 if len(classes) == 2 else len(classes), len(ids)
-    fields = header["architecture"]
-    architecture = Architecture(**fields | {"hidden": tuple(fields["hidden"])})
-    network = nnx.eval_shape(lambda: architecture.build(header["d"], columns, seed=0))
-    shapes, structure = _named_leaves(network)
-    leaves = jax.device_put([array(name, leaf.dtype, leaf.shape) for name, leaf in shapes.items()])
-    nnx.update(network, jax.tree.unflatten(structure, leaves))
+    network = restored(lambda: architecture.build(header["d"], columns, seed=0))
     weightings = {
         name: Weighting(
             array(f"center/{name}", np.float32, (features,), (0,)),

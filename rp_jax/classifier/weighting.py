@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from rp_jax.host.runtime import kernel
 from rp_jax.sparse import Csr
@@ -27,8 +28,19 @@ class Weighting(NamedTuple):
     counts: bool
 
     def __call__(self, X: Csr) -> Csr:
-        X = X.trimmed()
+        X = _storing(X.trimmed(), np.flatnonzero(self.center), len(self.scale))
         return X._replace(values=_weigh(X, self.center, self.scale, self.counts))
+
+
+def _storing(X: Csr, features: np.ndarray, d: int) -> Csr:
+    """X with a stored zero wherever a row lacks one of `features`, which centring then moves."""
+    if not len(features) or np.isin(X.ids, features).sum() == X.n * len(features):
+        return X
+    rows = np.r_[np.repeat(np.arange(X.n), np.diff(X.indptr)), np.arange(X.n).repeat(len(features))]
+    ids = np.r_[X.ids, np.tile(features, X.n)]
+    values = np.pad(X.values, (0, len(ids) - X.nnz))
+    full = scipy.sparse.csr_array((values, (rows, ids)), (X.n, d))
+    return Csr(full.indptr.astype(np.int64), full.indices.astype(X.ids.dtype), full.data)
 
 
 @kernel

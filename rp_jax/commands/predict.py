@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rp_jax.atomic import check_distinct, replacing
-from rp_jax.data.files import gathered, stream
+from rp_jax.data.files import files_read, gathered, stream
 from rp_jax.workdir import FILES, load
 
 
@@ -20,7 +20,7 @@ def _as_text(label: object) -> str:
 
 def run(workdir: str, file: str, output: str) -> None:
     model = load(workdir)
-    check_distinct(output, [file, workdir, *(Path(workdir) / name for name in FILES)])
+    check_distinct(output, [*files_read(file), workdir, *(Path(workdir) / name for name in FILES)])
     labels = np.array([_as_text(label) for label in model.classes.tolist()])
     header = [["label", *(f"p({label})" for label in model.classes)]]
     blocks = stream(file, need_labels=False)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from rp_jax.atomic import check_distinct, replacing
-from rp_jax.data.files import gathered, stream
+from rp_jax.data.files import files_read, gathered, stream
 from rp_jax.errors import InputError, check_count
 from rp_jax.projections import schemes
 from rp_jax.projections.base import BLOCK, Projection
@@ -36,13 +36,13 @@ def _write_header(file: IO[bytes], rows: int, Y: np.ndarray) -> None:
 
 
 def run(file: str, scheme: str, dim: int, output: str, features: int | None, seed: int) -> None:
-    check_distinct(output, [file])
+    check_distinct(output, files_read(file))
     check_count("--dim", dim, most=schemes.MAX_DIM)
     check_count("--seed", seed, least=0, most=2**31 - 1)
     p, rows, step = _projection(scheme, features, dim, seed), 0, max(1, 4 * BLOCK // dim)
     X: Any
     with replacing(Path(output), "wb") as out:
-        for X, y in gathered(stream(file, need_labels=False, dense=True)):
+        for X, y in gathered(stream(file, need_labels=False, part="", dense=True)):
             if not isinstance(X, Csr) and features is None:  # A dense array does state its width.
                 p = _projection(scheme, features := X.shape[1], dim, seed)
             for start in range(0, len(y), step):

@@ -38,7 +38,8 @@ def stream(
     """Yields the rows of LIBSVM text, a .npy or a .npz file in blocks, with NaN for missing labels.
 
     A .npz holds a SciPy matrix or `X`, with `y`; or `x_train`, `y_train`, `x_test` and `y_test`, of
-    which `part` picks two. Without `y`, the labels are in NAME.labels.npy beside the file.
+    which `part` picks two, or refuses to if empty.
+    Without `y`, the labels are in NAME.labels.npy beside the file.
     With `dense`, blocks of a dense array stay as they are, unchecked.
     """
     if Path(path).suffix.lower() not in (".npy", ".npz"):
@@ -46,12 +47,14 @@ def stream(
         return
     X, y = _arrays(Path(path), part)
     if y is None and need_labels:
-        raise InputError(f"{path}: no labels; save them as {_labels_beside(Path(path))}")
+        raise InputError(
+            f"{path}: no {part} labels; save them in it, or as {_labels_beside(Path(path))}"
+        )
     try:
         check_real(X)
         if not X.shape[0]:
             raise InputError("the file has no rows")
-        y = np.full(X.shape[0], np.nan) if y is None else y.ravel()
+        y = np.full(X.shape[0], np.nan) if y is None else as_labels(y)
         if len(y) != X.shape[0]:
             raise InputError(f"{X.shape[0]:,} rows but {len(y):,} labels")
         step = max(1, _BLOCK_NUMBERS * len(y) // max(X.size, 1))
@@ -63,6 +66,18 @@ def stream(
         raise InputError(f"{path}: {error}") from None
 
 
+def as_labels(y: np.ndarray) -> np.ndarray:
+    """One label for each row, with byte strings decoded."""
+    if y.size != max(y.shape, default=1):
+        raise InputError(f"expected one label a row, got shape {list(y.shape)}; if one-hot, argmax")
+    return np.char.decode(y.ravel(), errors="replace") if y.dtype.kind == "S" else y.ravel()
+
+
+def files_read(path: str) -> list[Path]:
+    """All that `stream` may open."""
+    return [] if path == "-" else [Path(path), _labels_beside(Path(path))]
+
+
 def _labels_beside(path: Path) -> Path:
     return path.with_suffix(".labels.npy")
 
@@ -72,22 +87,32 @@ def _arrays(path: Path, part: str) -> tuple[Any, np.ndarray | None]:
     with reading(str(path)):
         stored = np.load(path, mmap_mode="r")
         if isinstance(stored, np.ndarray):
-            X, y = stored, None
+            X, y, suffix = stored, None, ""
         else:
             with stored:
-                X, y = (_first_of(stored, names, part) for names in (_ROWS, _LABELS))
+                suffix = _suffix(stored, part, path)
+                X, y = (_first_of(stored, names, suffix) for names in (_ROWS, _LABELS))
                 if "format" in stored:
                     X = scipy.sparse.load_npz(path).tocsr()
                 elif X is None:
-                    raise InputError(f"{path}: expected X or x_{part}, found {', '.join(stored)}")
-        if y is None and _labels_beside(path).exists():
+                    raise InputError(
+                        f"{path}: expected X or x_{part or 'train'}, found {', '.join(stored)}"
+                    )
+        if y is None and not suffix and _labels_beside(path).exists():
             y = np.load(_labels_beside(path))
     return (X.reshape(len(X), -1) if X.ndim > 2 else X), y
 
 
-def _first_of(stored: Any, names: tuple[str, ...], part: str) -> np.ndarray | None:
-    keys = (key for name in names for key in (f"{name}_{part}", name))
-    return next((stored[key] for key in keys if key in stored), None)
+def _suffix(stored: Any, part: str, path: Path) -> str:
+    """What the names of the wanted rows and their labels end with."""
+    found = [end for end in ("", "_train", "_test") if any(x + end in stored for x in _ROWS)]
+    if not part and len(found) > 1:
+        raise InputError(f"{path} holds training and test rows; save each to a file of its own")
+    return f"_{part}" if f"_{part}" in found else found[0] if found and not part else ""
+
+
+def _first_of(stored: Any, names: tuple[str, ...], suffix: str) -> np.ndarray | None:
+    return next((stored[name + suffix] for name in names if name + suffix in stored), None)
 
 
 def read(path: str | os.PathLike[str], part: str = "test") -> Examples:

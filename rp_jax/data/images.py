@@ -3,27 +3,69 @@
 import difflib
 import importlib.util
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from rp_jax.data.collection import RELEASES
-from rp_jax.data.dataset import Dataset, Examples
+from rp_jax.data.dataset import Dataset, Examples, Images, ImageSet
 from rp_jax.data.download import cache_folder
-from rp_jax.data.files import as_rows, own_files
+from rp_jax.data.files import as_labels, as_rows
+from rp_jax.data.libsvm import reading
+from rp_jax.data.norb import norb
 from rp_jax.errors import InputError
 
 _INSTEAD = "or set data.path to an .npz with x_train, y_train, x_test and y_test"
 
 
-def images(name: str, *, path: str) -> Dataset:
-    """Each image as one row of its pixels, as stored. From `path` if it is not empty."""
+def images(name: str, *, path: str, mirror: str = "") -> ImageSet:
+    """The set called `name`, or if `path` is not empty, a local copy."""
+    if name == "norb":
+        return norb(path=path, mirror=mirror)
     if path:
-        return own_files(path, "")
+        return _local(path)
     builder = _prepared(name)
     test = next((split for split in ("test", "validation") if split in builder.info.splits), None)
-    return Dataset(_examples(builder, "train"), _examples(builder, test) if test else None)
+    data = ImageSet(_split(builder, "train"), _split(builder, test) if test else None)
+    return with_extra(data, _split(builder, "extra")) if builder.name == "svhn_cropped" else data
+
+
+def flattened(data: ImageSet) -> Dataset:
+    """Each image as one row of its pixels."""
+
+    def rows(x: np.ndarray, y: np.ndarray, name: str) -> Examples:
+        return Examples(as_rows(x.reshape(len(x), -1)), y, name)
+
+    return Dataset(rows(*data.train), rows(*data.test) if data.test else None, data.train.x[0].size)
+
+
+def with_extra(data: ImageSet, extra: Images) -> ImageSet:
+    """SVHN's custom: validate on 400 of each class from `train` and 200 from `extra`."""
+    sources = (data.train, 400), (extra, 200)
+    is_held = np.concatenate([_place_in_class(images.y) < count for images, count in sources])
+    x, y = np.concatenate([data.train.x, extra.x]), np.concatenate([data.train.y, extra.y])
+    train, held = (Images(x[rows], y[rows], data.train.name) for rows in (~is_held, is_held))
+    return ImageSet(train, data.test, held)
+
+
+def _place_in_class(y: np.ndarray) -> np.ndarray:
+    order = np.argsort(y, kind="stable")
+    return (np.arange(len(y)) - y[order].searchsorted(y[order]))[np.argsort(order)]
+
+
+def _local(path: str) -> ImageSet:
+    with reading(path), Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+        if not {"x_train", "y_train"} <= set(stored):
+            raise InputError(f"{path}: expected x_train and y_train, found {', '.join(stored)}")
+        parts = ("train", "test") if "x_test" in stored else ("train",)
+        train, *test = (
+            Images.checked(stored[f"x_{p}"], as_labels(stored[f"y_{p}"]), path) for p in parts
+        )
+    if test and test[0].x.shape[1:] != train.x.shape[1:]:
+        raise InputError(f"{path}: the training and test images differ in shape")
+    return ImageSet(train, *test)
 
 
 def _prepared(name: str) -> Any:
@@ -31,7 +73,9 @@ def _prepared(name: str) -> Any:
 
     names = tfds.list_builders(with_community_datasets=False)
     if re.split("[/:]", name)[0] not in names:  # as in "emnist/letters" or "mnist:3.0.1"
-        close = difflib.get_close_matches(name, ["file", "synthetic", "url", *RELEASES, *names], 1)
+        close = difflib.get_close_matches(
+            name, ["file", "synthetic", "url", "norb", *RELEASES, *names], 1
+        )
         hint = f"did you mean {close[0]}?" if close else "docs/configs.md lists them"
         raise InputError(f"data.name={name} is no data set; {hint}")
     try:
@@ -58,9 +102,8 @@ def _prepared(name: str) -> Any:
     return builder
 
 
-def _examples(builder: Any, split: str) -> Examples:
+def _split(builder: Any, split: str) -> Images:
     source = builder.as_data_source(split)
     records = [source[i] for i in tqdm(range(len(source)), "Reading", leave=False, disable=None)]
-    pixels = np.stack([record["image"].ravel() for record in records])
-    labels = np.array([record["label"] for record in records])
-    return Examples(as_rows(pixels), labels, f"{builder.name} ({split})")
+    x, y = (np.stack([record[field] for record in records]) for field in ("image", "label"))
+    return Images.checked(x, y, f"{builder.name} ({split})")

@@ -73,6 +73,8 @@ def reading(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # Each decompressor has an error class of its own.
         cause = getattr(error, "strerror", None) or f"damaged or cut short ({error})"
+        if "allow_pickle=False" in cause:
+            cause = "it holds Python objects; save numbers, or labels as y.astype(str)"
         raise InputError(f"{name}: {cause}") from None
 
 

@@ -110,10 +110,10 @@ def scratch(size: int, dtype: Any) -> np.ndarray:
 @functools.cache
 def working_dtype(dtype: np.dtype) -> np.dtype:
     """What host kernels add up in: float64 for float64, and float32 for all else."""
-    return np.dtype(np.float64 if dtype == np.float64 else np.float32)
+    return np.dtype(np.float64 if dtype.type == np.float64 else np.float32)
 
 
 @functools.cache
 def result_dtype(dtype: np.dtype) -> np.dtype:
     """Floats keep their type; integers and booleans give float32."""
-    return np.dtype(np.float32) if dtype.kind in "biu" else dtype
+    return np.dtype(np.float32) if dtype.kind in "biu" else dtype.newbyteorder("=")

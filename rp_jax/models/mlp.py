@@ -1,5 +1,6 @@
 """The paper's classifier: a random projection layer, then rectified linear layers."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from jax import Array
 
 from rp_jax import hashing
 from rp_jax.layers import FineTunedProjection, FixedProjection
+from rp_jax.models.pixels import Pixels
 from rp_jax.projections.schemes import gaussian
 from rp_jax.sparse import Csr
 
@@ -22,42 +24,56 @@ def dropout(x: Array, rate: float, seed: Array | None, stream: int) -> Array:
     return jnp.where(kept, x / (1 - rate), 0)
 
 
-def _normal(variance_times_fan_in: float) -> nnx.Initializer:
-    """Normal weights from our own hash, so that a seed means the same on every JAX version."""
+@dataclasses.dataclass(frozen=True)
+class Normal:
+    """Normal weights from our own hash, so that a seed means the same on every JAX version.
 
-    def init(key: Array, shape: Any, dtype: Any = jnp.float32, **_: Any) -> Array:
-        scale = (variance_times_fan_in * shape[1] / shape[0]) ** 0.5
-        return (gaussian(key, *shape).matrix() * scale).astype(dtype)
+    Their variance is `scale` over the fan-in, unless `std` is given.
+    """
 
-    return init
+    scale: float = 2.0
+    std: float | None = None
+
+    def __call__(self, key: Array, shape: Any, dtype: Any = jnp.float32, **_: Any) -> Array:
+        std = self.std or (self.scale / shape[0]) ** 0.5
+        return (gaussian(key, *shape).matrix() * std * shape[1] ** 0.5).astype(dtype)
+
+
+def first_layer(layer: nnx.Module, x: Any, *, training: bool) -> Array:
+    """`[n, k]` from a batch of prepared rows."""
+    if isinstance(layer, FineTunedProjection):
+        return layer(x, use_running_average=not training)
+    return layer(x).reshape(len(x), -1) if isinstance(layer, Pixels) else x
 
 
 class Network(nnx.Module):
-    """Logits from sparse rows.
+    """Logits from sparse rows, or with `Pixels` in place of a projection, from images.
 
     Args:
         projection: The first layer. A fixed one is applied by `prepare`, outside the training step.
         sizes: The projection's k, the hidden layers' sizes, and the number of logits.
         input_dropout: Share of the projection's outputs dropped.
         hidden_dropout: Share of each hidden layer's outputs dropped.
+        kernel_init: For the hidden layers. He's by default.
         rngs: For the initial weights.
     """
 
     def __init__(
         self,
-        projection: FixedProjection | FineTunedProjection,
+        projection: FixedProjection | FineTunedProjection | Pixels,
         sizes: Sequence[int],
         *,
         input_dropout: float = 0.0,
         hidden_dropout: float = 0.0,
+        kernel_init: Any = None,
         rngs: nnx.Rngs,
     ) -> None:
         self.projection = projection
         shapes = list(itertools.pairwise(sizes))
-        gains = [2.0] * (len(shapes) - 1) + [0.1]  # He's, then logits that start near zero
+        inits = [kernel_init or Normal()] * (len(shapes) - 1) + [Normal(0.1)]  # logits near zero
         self.layers = nnx.List(
-            nnx.Linear(*shape, kernel_init=_normal(gain), rngs=rngs)
-            for shape, gain in zip(shapes, gains, strict=True)
+            nnx.Linear(*shape, kernel_init=init, rngs=rngs)
+            for shape, init in zip(shapes, inits, strict=True)
         )
         self.input_dropout, self.hidden_dropout = input_dropout, hidden_dropout
 
@@ -67,8 +83,7 @@ class Network(nnx.Module):
 
     def __call__(self, x: Any, seed: Array | None = None) -> Array:
         """Logits for a batch of prepared rows. Training passes a `hashing` seed for the dropout."""
-        if isinstance(self.projection, FineTunedProjection):
-            x = self.projection(x, use_running_average=seed is None)
+        x = first_layer(self.projection, x, training=seed is not None)
         x = dropout(x, self.input_dropout, seed, 0)
         for i, layer in enumerate(self.layers[:-1]):
             x = dropout(nnx.relu(layer(x)), self.hidden_dropout, seed, 1 + i)

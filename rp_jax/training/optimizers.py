@@ -23,6 +23,9 @@ class Optimizer:
         l2: Adds `l2`/2 times the squared weights to the cost. Biases and BatchNorm are exempt.
         momentum: SGD's at the first step, and from `momentum_epochs` on; linear between.
         momentum_epochs: See `momentum`.
+        nesterov: Whether SGD's momentum is Nesterov's.
+        drops: Epochs at which the rate is divided by ten.
+        l2_on_all: Whether `l2` takes in biases and BatchNorm too.
     """
 
     name: str = "sgd"
@@ -31,13 +34,18 @@ class Optimizer:
     l2: float = 0.0
     momentum: tuple[float, float] = (0.5, 0.9)
     momentum_epochs: float = 10.0
+    nesterov: bool = False
+    drops: tuple[float, ...] = ()
+    l2_on_all: bool = False
 
     def at(self, epoch: Array | float) -> optax.GradientTransformation:
         """The update rule at a fractional, possibly traced `epoch`."""
         rate = self.learning_rate * self.decay**epoch
+        rate *= 0.1 ** sum(1.0 * (epoch >= drop) for drop in self.drops)
         options: dict[str, Any] = {}
         if self.name == "sgd":
             first, last = self.momentum
+            options["nesterov"] = self.nesterov
             options["momentum"] = first + (last - first) * jnp.minimum(
                 epoch / self.momentum_epochs, 1
             )
@@ -46,7 +54,9 @@ class Optimizer:
         rule = getattr(optax, self.name)(rate, **options)
         if not self.l2:
             return rule
-        cost = optax.add_decayed_weights(self.l2, lambda p: jax.tree.map(lambda w: w.ndim > 1, p))
+        cost = optax.add_decayed_weights(
+            self.l2, lambda p: jax.tree.map(lambda w: self.l2_on_all or w.ndim > 1, p)
+        )
         return optax.chain(cost, rule)
 
 

@@ -7,13 +7,15 @@ from jax import Array
 
 from rp_jax.data.batching import Batch, Batches
 from rp_jax.errors import DivergedError
-from rp_jax.layers import FineTunedProjection, Fixed
-from rp_jax.models.mlp import Network
-from rp_jax.models.rbm import RBM
+from rp_jax.layers import Fixed
+from rp_jax.models.mlp import Network, first_layer
+from rp_jax.models.rbm import RBM, Visible
 from rp_jax.training.loop import fit
 from rp_jax.training.optimizers import Optimizer
 
-_SPREAD = 0.01  # of an RBM's initial weights, as in Hinton's practical guide
+SPREAD = 0.01
+"""Of an RBM's initial weights, as in Hinton's practical guide."""
+
 _LONGEST = 4.0  # times the usual length of a standardised row
 
 
@@ -25,9 +27,7 @@ class _Stack(nnx.Module):
 
 
 def _objective(stack: _Stack, batch: Batch, seed: Array) -> Array:
-    x = batch.x
-    if isinstance(stack.projection, FineTunedProjection):
-        x = stack.projection(x, use_running_average=False)
+    x = first_layer(stack.projection, batch.x, training=True)
     # Standardising a column that is nearly always zero makes a few rows long enough to blow up CD.
     x = x / jnp.maximum(jnp.sqrt(jnp.square(x).mean(axis=1, keepdims=True)) / _LONGEST, 1)
     for kernel, bias in stack.below.get_value():
@@ -41,17 +41,17 @@ def pretrain(
     *,
     optimizer: Optimizer,
     epochs: int,
+    visible: Visible = "gaussian",
     seed: int = 0,
     verbose: bool = False,
 ) -> None:
-    """Trains each hidden layer in place for `epochs`, from its present weights scaled down.
+    """Trains each hidden layer in place for `epochs`, from its present, small weights.
 
-    The first RBM has Gaussian visible units, since the projection's output is standardised.
+    `visible` is the first RBM's kind of unit. Gaussian suits a projection's standardised output.
     """
     trained: list[tuple[Array, Array]] = []
     for number, layer in enumerate(network.layers[:-1], 1):
-        kernel = layer.kernel[...] * (_SPREAD * (layer.in_features / 2) ** 0.5)  # from He's √(2/n)
-        rbm = RBM(kernel, visible="rectified" if trained else "gaussian")
+        rbm = RBM(layer.kernel[...], visible="rectified" if trained else visible)
         stack = _Stack(network.projection, trained, rbm)
         try:
             fit(

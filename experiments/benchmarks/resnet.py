@@ -1,0 +1,88 @@
+"""The ResNet's training step on batches of 128 CIFAR-sized images, and its initialization."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from flax import nnx
+
+import rp_jax as rp
+from experiments.benchmarks.timing import Row, median, once
+from rp_jax.data.batching import Batch
+from rp_jax.models.resnet import WIDTHS, ResNet
+from rp_jax.recipes import recipe_of
+from rp_jax.training.objectives import cross_entropy
+from rp_jax.training.step import begin, step
+
+DEPTH, STEPS = 32, 12
+IMAGES = np.random.default_rng(0).standard_normal((128, 32, 32, 3), np.float32)
+LABELS = np.arange(128) % 10
+
+
+def _our_steps(steps: int = STEPS, **options: Any) -> Callable[[], Any]:
+    network = ResNet(IMAGES.shape[1:], 10, **{"depth": DEPTH} | options, rngs=nnx.Rngs(0))
+    sgd = recipe_of(rp.paper_config("resnet")).optimizer
+    trainer, state = begin(network, cross_entropy, sgd, sgd, steps_per_epoch=100, seed=0)
+    batch = jax.device_put(Batch(IMAGES, LABELS, np.ones(128, np.float32)))
+
+    def run() -> Any:
+        nonlocal state
+        for _ in range(steps):
+            state = step(trainer, state, batch, False)
+        return state.loss
+
+    return run
+
+
+def _torch_steps() -> Callable[[], Any]:
+    nn, device = torch.nn, "cuda" if jax.default_backend() == "gpu" else "cpu"
+
+    def unit(a: int, b: int) -> torch.nn.Module:
+        return nn.Sequential(nn.Conv2d(a, b, 3, 1 + (3 < a < b), 1, bias=False), nn.BatchNorm2d(b))
+
+    widths = list(itertools.pairwise([16, *np.repeat(WIDTHS, DEPTH // 6).tolist()]))
+    branches = [nn.Sequential(unit(a, b), nn.ReLU(), unit(b, b)) for a, b in widths]
+    stem, head = unit(3, 16), nn.Linear(64, 10)
+    network = nn.ModuleList([stem, *branches, head]).to(device, memory_format=torch.channels_last)
+    sgd = torch.optim.SGD(network.parameters(), 0.1, 0.9, weight_decay=1e-4, nesterov=True)
+    images = torch.tensor(IMAGES, device=device).permute(0, 3, 1, 2)
+    labels, rng = torch.tensor(LABELS, device=device), np.random.default_rng(0)
+
+    def run() -> float:
+        for _ in range(STEPS):
+            x = stem(images).relu()
+            for place, ((a, b), branch) in enumerate(zip(widths, branches, strict=True), 1):
+                y = x if a == b else nn.functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, b - a))
+                x = (y + branch(x)).relu() if rng.random() > 0.5 * place / len(widths) else y
+            loss = nn.functional.cross_entropy(head(x.mean((2, 3))), labels)
+            loss.backward()
+            sgd.step()
+            sgd.zero_grad()
+        return loss.item()
+
+    return run
+
+
+def _initializing(init: Any) -> float:
+    """Compiling included, as it is for a user."""
+    jax.clear_caches()
+    return once(lambda: nnx.state(ResNet((32, 32, 3), 10, kernel_init=init, rngs=nnx.Rngs(0))))
+
+
+def resnet(folder: Path) -> Iterator[Row]:
+    ours, whole, peer = (
+        median(f) / STEPS for f in (_our_steps(), _our_steps(drop=0), _torch_steps())
+    )
+    yield Row(f"one step, depth {DEPTH}", ours, "PyTorch", peer)
+    yield Row(f"one step, depth {DEPTH}", ours, "ours with no block dropped", whole)
+    deep = _our_steps(1, depth=110)
+    first = once(deep)
+    yield Row("the first step, depth 110, compiling included", first, "our next step", once(deep))
+    reference = _initializing(jax.nn.initializers.he_normal())
+    for name in ("srht", "li", "count_sketch"):
+        ours = _initializing(getattr(rp.initializers, name)())
+        yield Row(f"initializing depth 110, {name}", ours, "he_normal", reference)

@@ -1,0 +1,129 @@
+"""The initialization paper's data sets, configs and study."""
+
+import gzip
+import itertools
+import math
+
+import numpy as np
+import pytest
+import scipy.stats
+
+import rp_jax as rp
+from experiments import common, initialization
+from rp_jax.config import from_file, updated, validated
+from rp_jax.data import norb
+from rp_jax.data.dataset import Images, ImageSet
+from rp_jax.data.images import with_extra
+from rp_jax.errors import DivergedError
+from rp_jax.study import compare, holm, rank_test
+from tests.support import CONFIG_FILES, rp_jax, serving
+
+CONFIGS = [path for path in CONFIG_FILES if from_file(str(path)).model.kind != "projection"]
+
+
+def pictures(n, side=8):
+    """`[n, 2, side, side]` noise, with one channel brighter: which one is the label."""
+    x, y = np.random.default_rng(n).integers(0, 99, (n, 2, side, side), np.uint8), np.arange(n) % 2
+    x[np.arange(n), y] += 150
+    return x, y
+
+
+def norb_matrix(a):
+    magic = 0x1E3D4C55 if a.dtype == np.uint8 else 0x1E3D4C54
+    header = np.array([magic, a.ndim, *a.shape, *[1] * (3 - a.ndim)], "<i4")
+    return gzip.compress(header.tobytes() + a.astype(a.dtype if a.ndim > 1 else "<i4").tobytes(), 1)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    for stem, n in (
+        ("5x46789x9x18x6x2x108x108-training", 200),
+        ("5x01235x9x18x6x2x108x108-testing", 30),
+    ):
+        for kind, a in zip(("dat", "cat"), pictures(n, 108), strict=True):
+            (folder / f"norb-{stem}-01-{kind}.mat.gz").write_bytes(norb_matrix(a))
+    (x, y), (new, truth) = ((x.transpose(0, 2, 3, 1), y) for x, y in map(pictures, (200, 30)))
+    np.savez(folder / "small.npz", x_train=x, y_train=y, x_test=new, y_test=truth)
+    return folder
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
+def test_every_config_learns_and_its_model_loads(path, data, tmp_path, capsys):
+    small = {"model.depth": 8, "model.hidden": (32, 32), "train.epochs": 12, "train.batch_size": 16}
+    config = updated(from_file(str(path)), small | {"verbose": False})
+    config.pretrain.epochs = min(config.pretrain.epochs, 2)
+    config.data.path = str(data if config.data.name == "norb" else data / "small.npz")
+    results = rp.run(config, tmp_path)
+    assert results["test_error"] < 0.1
+    if config.data.name != "norb":
+        stored = np.load(data / "small.npz")
+        log_p = rp.load(tmp_path).predict_log_proba(stored["x_test"])
+        assert -log_p[np.arange(30), stored["y_test"]].mean() == pytest.approx(results["test_loss"])
+        rp_jax("evaluate", tmp_path, data / "small.npz")
+        assert f"{results['test_loss']:.4f}" in capsys.readouterr().out
+
+
+def test_norb_is_shrunk_by_area_and_downloads_are_counted(data, monkeypatch):
+    x, y = pictures(200, 108)
+    train = norb.norb(path=str(data), mirror="").train
+    fine = x[:3].repeat(8, axis=2).repeat(8, axis=3).reshape(3, 2, 32, 27, 32, 27)
+    np.testing.assert_allclose(train.x[:3], fine.mean(axis=(3, 5)).transpose(0, 2, 3, 1), atol=0.51)
+    np.testing.assert_array_equal(train.y, y)
+    with serving(lambda path: norb_matrix(x[:4] if "-dat" in path else y[:4])) as mirror:
+        with pytest.raises(rp.InputError, match="not 29,160"):
+            norb.norb(path="", mirror=mirror)
+        monkeypatch.setattr(norb, "PAIRS_A_FILE", 4)
+        found = norb.norb(path="", mirror=mirror)
+    assert (found.train.x.shape, len(found.test.y)) == ((40, 32, 32, 2), 8)
+
+
+def test_svhn_validates_on_400_of_each_class_and_200_extra():
+    train, extra = (Images(np.full((n, 1), n), np.arange(n) % 3, "") for n in (1500, 900))
+    found = with_extra(ImageSet(train), extra)
+    assert np.bincount(found.validation.y).tolist() == [600] * 3
+    assert (np.sum(found.validation.x == 900), len(found.train.y)) == (600, 600)
+
+
+def test_the_rank_test_is_exact_with_and_without_ties():
+    a, b = np.random.default_rng(0).random((2, 10))
+    assert rank_test(a, b) == pytest.approx(
+        scipy.stats.mannwhitneyu(a, b, alternative="less", method="exact")
+    )
+    pooled = np.array([1, 2, 2, np.inf, 2, 3, np.inf, np.inf, 5])
+    u, p = rank_test(pooled[:4], pooled[4:])
+    every = [
+        scipy.stats.mannwhitneyu(pooled[list(c)], np.delete(pooled, c)).statistic
+        for c in itertools.combinations(range(9), 4)
+    ]
+    assert (u, p) == pytest.approx((every[0], np.mean(np.array(every) <= every[0])))
+    np.testing.assert_allclose(holm(np.array([0.04, 0.01, 0.03, 0.9])), [0.09, 0.04, 0.09, 0.9])
+
+
+def test_a_study_ranks_diverged_runs_last_and_says_when_seeds_are_too_few(tmp_path):
+    def train(name, seed, _):
+        if name == "wild" and seed == 0:
+            raise DivergedError
+        error = {"reference": 0.2, "good": 0.1, "wild": math.nan if seed == 1 else 0.01}[name]
+        return [0.9, error + seed / 100, error]
+
+    outcome = compare(train, ["reference", "good", "wild"], tmp_path, seeds=3, last=2)
+    good, wild = outcome.comparisons()
+    assert good[1:] == pytest.approx((0.105, 0, 0, 1, 1 / 20, 2 / 20))
+    assert (wild.diverged, wild.u) == (2, 6)
+    assert "Too few seeds: 4" in str(outcome)
+    assert len(outcome.figure().axes) == 2
+    with pytest.raises(rp.InputError, match="no result yet"):
+        compare(train, ["reference", "good"], tmp_path, seeds=5, shard=(0, 2))
+    assert "Too few" not in str(compare(train, ["reference", "good"], tmp_path, seeds=5))
+
+
+def test_the_script_chooses_gamma_on_validation_data(tmp_path, monkeypatch, capsys):
+    def run(config, workdir):
+        gamma = validated(config).init.gamma
+        (workdir / "curve.csv").write_text("epoch,test_error\n1,0.5\n")
+        return {"validation_error": abs(gamma - 0.3), "test_error": gamma}
+
+    monkeypatch.setattr(rp, "run", run)
+    common.main(initialization.initialization, ["--output", str(tmp_path), "--only", "svhn norb"])
+    assert capsys.readouterr().out.count("γ = 0.3") == 2
