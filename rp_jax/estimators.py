@@ -20,6 +20,7 @@ from rp_jax.classifier.fitting import train
 from rp_jax.config import default_config, updated, validated
 from rp_jax.data.dataset import Examples
 from rp_jax.data.files import as_rows
+from rp_jax.errors import InputError
 from rp_jax.projections.host import project
 from rp_jax.projections.schemes import SPARSE_SCHEMES, jl_dimension, scheme_named
 from rp_jax.recipes import recipe_of
@@ -143,7 +144,10 @@ class RPClassifier(ClassifierMixin, BaseEstimator):
             "verbose": bool(self.verbose),
         }
         fields = {name: value for name, value in fields.items() if value is not None}
-        recipe = recipe_of(validated(updated(default_config(), fields | dict(self.config or {}))))
+        config = validated(updated(default_config(), fields | dict(self.config or {})))
+        if config.model.kind != "projection":
+            raise InputError(f"model.kind={config.model.kind} is for images; use rp_jax.run")
+        recipe = recipe_of(config)
         if self.class_weight is not None:
             recipe = dataclasses.replace(recipe, class_weights=self.class_weight)
         X, y = validate_data(self, X, y, **_INPUT)

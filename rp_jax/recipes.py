@@ -67,7 +67,7 @@ def _kernel_init(config: ConfigDict, examples: int) -> Any:
     scheme, std = config.init.scheme, SPREAD if config.pretrain.epochs else None
     if scheme == "he":
         return Normal(std=std) if std else None
-    own = {
+    own: dict[str, dict[str, Any]] = {
         "srht": {"examples": max(examples, 2)},
         "count_sketch": {"gamma": config.init.gamma or None},
     }

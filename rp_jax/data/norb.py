@@ -16,7 +16,7 @@ PAIRS_A_FILE = 29_160
 
 _FOLDER = "https://cs.nyu.edu/~ylclab/data/norb-v1.0"
 _PARTS = {"training": ("5x46789", 10), "testing": ("5x01235", 2)}
-_DTYPES = {0x1E3D4C55: np.dtype("u1"), 0x1E3D4C54: np.dtype("<i4")}
+_DTYPES = {0x1E3D4C55: "u1", 0x1E3D4C54: "<i4"}
 
 
 def norb(*, path: str, mirror: str) -> ImageSet:

@@ -68,11 +68,11 @@ class Block(nnx.Module):
         shortcut = jnp.pad(shortcut, ((0, 0), (0, 0), (0, 0), (0, self.extra)))
         if survives is None:
             return nnx.relu(shortcut + survival.astype(x.dtype) * self._branch(x, training=False))
-        graph, statistics, rest = nnx.split(self, nnx.BatchStat, ...)
+        graph, statistics, *rest = nnx.split(self, nnx.BatchStat, ...)
 
         @functools.partial(jax.checkpoint, policy=_KEEP_CONVOLUTIONS, prevent_cse=False)
         def whole(statistics: Any) -> tuple[Array, Any]:
-            block = nnx.merge(graph, statistics, rest, copy=True)
+            block = nnx.merge(graph, statistics, *rest, copy=True)
             y = nnx.relu(shortcut + block._branch(x, training=True))
             return y, nnx.state(block, nnx.BatchStat)
 
