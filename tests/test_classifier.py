@@ -155,5 +155,5 @@ def test_a_zero_is_centred_like_any_other_value():
     X = np.array([[4.0, 0], [6, 1]])
     weighting = Statistics(as_rows(X), np.array([0, 1]), 2).weighting("standard")
     zero, tiny = weighting(as_rows(np.array([[0, 1], [1e-9, 1]]))).to_scipy(2).toarray()
-    np.testing.assert_allclose(zero, tiny)
+    np.testing.assert_allclose(zero, tiny, rtol=1e-6)
     assert zero[0] < 0

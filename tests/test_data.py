@@ -127,11 +127,11 @@ def test_array_files_read_as_their_rows(tmp_path):
     ("arrays", "cause"),
     [
         ({"X": [[1, 2], [3, np.nan]], "y": [0, 1]}, "row 1: feature 1 is nan"),
-        ({"X": [[1.0]]}, "no labels"),
+        ({"X": [[1.0]]}, "no test labels"),
         ({"X": [[1.0]], "y": [0, 1]}, "1 rows but 2 labels"),
         ({"rows": [[1.0]]}, "found rows"),
         ({"X": [["a"]], "y": [0]}, "real numbers"),
-        ({"X": np.array([[None]]), "y": [0]}, "allow_pickle"),
+        ({"X": np.array([[None]]), "y": [0]}, "Python objects"),
     ],
 )
 def test_bad_array_files(tmp_path, arrays, cause):
