@@ -2,7 +2,8 @@
 
 python -m rp_jax.main --config=configs/mnist_achlioptas.py
 
-Add --config.data.path=mnist.npz to use a local copy. About 7 minutes on two cores.
+Add --config.data.path=mnist.npz to use a local copy. About 8 minutes on two cores.
+With Count Sketch as the scheme, lower train.learning_rate to 0.06.
 """
 
 from ml_collections import ConfigDict
