@@ -3,6 +3,7 @@
 python -m rp_jax.main --config=configs/kdda_srht.py
 
 The projected rows take 34 GB. An epoch takes about 25 minutes on two cores.
+These costs are estimates, not measurements.
 """
 
 from ml_collections import ConfigDict

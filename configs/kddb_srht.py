@@ -3,6 +3,7 @@
 python -m rp_jax.main --config=configs/kddb_srht.py
 
 The projected rows take 77 GB. An epoch takes about an hour on two cores.
+These costs are estimates, not measurements.
 """
 
 from ml_collections import ConfigDict

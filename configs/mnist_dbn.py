@@ -4,6 +4,7 @@ python -m rp_jax.main --config=configs/mnist_dbn.py
 
 It starts from small Gaussian weights; try --config.init.scheme=srht. The paper gives only a plot.
 About 6 minutes on two cores.
+These costs are estimates, not measurements.
 """
 
 from ml_collections import ConfigDict

@@ -4,6 +4,7 @@ python -m rp_jax.main --config=configs/synthetic_countsketch.py
 
 The noise, which the paper does not give, was set so that this run lands near that figure.
 Needs no network. About 6 GB, and 3 minutes an epoch on two cores.
+These costs are estimates, not measurements.
 """
 
 from ml_collections import ConfigDict

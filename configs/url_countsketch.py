@@ -3,6 +3,7 @@
 python -m rp_jax.main --config=configs/url_countsketch.py
 
 The rows take 2 GB, and training holds a few copies. An epoch takes about 6 minutes on two cores.
+These costs are estimates, not measurements.
 """
 
 from ml_collections import ConfigDict

@@ -3,6 +3,7 @@
 python -m rp_jax.main --config=configs/webspam_countsketch.py
 
 The rows take 10 GB, and training holds a few copies. An epoch takes a few minutes on two cores.
+These costs are estimates, not measurements.
 """
 
 from ml_collections import ConfigDict

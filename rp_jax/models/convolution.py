@@ -10,15 +10,15 @@ import jax
 from jax import Array, lax
 
 
-def _plain(x: Array, kernel: Array, stride: int, padding: Any = ((1, 1), (1, 1))) -> Array:
-    layout = "NHWC", "HWIO", "NHWC"
+def _plain(x: Array, kernel: Array, stride: int) -> Array:
+    layout, padding = ("NHWC", "HWIO", "NHWC"), ((1, 1), (1, 1))
     return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
 
 
-_on_cpu = jax.custom_vjp(_plain, nondiff_argnums=(2, 3))
+_on_cpu = jax.custom_vjp(_plain, nondiff_argnums=(2,))
 
 
-def _backward(stride: int, _: Any, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+def _backward(stride: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     x, kernel = saved
     if stride > 1:  # A strided convolution is a whole one with some outputs left out.
         dy = (
@@ -32,10 +32,10 @@ def _backward(stride: int, _: Any, saved: tuple[Array, Array], dy: Array) -> tup
     return _plain(dy, mirrored, 1), d_kernel.transpose(1, 2, 0, 3)
 
 
-_on_cpu.defvjp(lambda x, kernel, *rest: (_plain(x, kernel, *rest), (x, kernel)), _backward)
+_on_cpu.defvjp(lambda x, kernel, stride: (_plain(x, kernel, stride), (x, kernel)), _backward)
 
 
 def convolve(x: Array, kernel: Array, strides: tuple[int, int], *_: Any, **__: Any) -> Array:
     """`nnx.Conv`'s `conv_general_dilated`, for a 3×3 kernel with a padding of one."""
     function: Any = _on_cpu if jax.default_backend() == "cpu" else _plain
-    return function(x, kernel, strides[0], ((1, 1), (1, 1)))
+    return function(x, kernel, strides[0])

@@ -102,7 +102,7 @@ class Projection(struct.PyTreeNode):
         groups = _in_groups(x, out.dtype)
 
         def step(out: Array, start: Array, size: int) -> Array:
-            part = _Groups(*(lax.dynamic_slice_in_dim(a, start, size) for a in groups))
+            part = groups.part(start, size)
             return part.add_to(out, self.rows(part.ids.ravel()))
 
         return fold_blocks(step, out, len(groups.rows), _room() // (cost * self.k * groups.size))
@@ -115,7 +115,7 @@ class Projection(struct.PyTreeNode):
             table = self._strip(start, size)
 
             def look_up(sums: Array, start: Array, size: int) -> Array:
-                part = _Groups(*(lax.dynamic_slice_in_dim(a, start, size) for a in groups))
+                part = groups.part(start, size)
                 return part.add_to(sums, table.at[part.ids.ravel()].get(mode="clip"))
 
             zeros = jnp.zeros((len(out), size), out.dtype)
@@ -149,6 +149,9 @@ class _Groups(NamedTuple):
     @property
     def size(self) -> int:
         return self.ids.shape[1]
+
+    def part(self, start: Array, count: int) -> "_Groups":
+        return _Groups(*(lax.dynamic_slice_in_dim(a, start, count) for a in self))
 
     def add_to(self, out: Array, entries: Array) -> Array:
         """Adds the values times their `[m · size, columns]` rows of R."""
