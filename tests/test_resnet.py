@@ -23,9 +23,11 @@ def resnet(**options):
     return ResNet((10, 10, 3), 4, **{"depth": 20} | options, rngs=nnx.Rngs(0))
 
 
-@pytest.mark.parametrize(("stride", "side"), [(1, 6), (2, 6), (2, 5)])
-def test_the_convolutions_gradient_is_xlas(stride, side):
-    x, kernel = RNG.standard_normal((2, side, side + 2, 3)), RNG.standard_normal((3, 3, 3, 4))
+@pytest.mark.parametrize("channels", [(3, 4), (16, 32)], ids=["xla", "host"])
+@pytest.mark.parametrize(("stride", "side"), [(1, 9), (2, 6), (2, 5)])
+def test_the_convolutions_gradient_is_xlas(stride, side, channels):
+    x = RNG.standard_normal((19, side, side + 2, channels[0]), np.float32)
+    kernel = RNG.standard_normal((3, 3, *channels), np.float32) / 8
 
     def xlas(x, kernel, strides):
         layout = "NHWC", "HWIO", "NHWC"
@@ -35,7 +37,7 @@ def test_the_convolutions_gradient_is_xlas(stride, side):
         jax.grad(lambda *a, f=f: jnp.sin(f(*a, (stride, stride))).sum(), (0, 1))(x, kernel)
         for f in (convolve, xlas)
     )
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), ours, theirs)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=5e-4), ours, theirs)
 
 
 def blocks_of(tree):
