@@ -17,11 +17,14 @@ from rp_jax.models.pixels import Pixels, augmented
 
 WIDTHS = 16, 32, 64
 
-# The backward pass recomputes all else. A dropped block must fill what is kept with zeros.
-_KEEP_CONVOLUTIONS = jax.checkpoint_policies.save_only_these_names("convolved")
-
 he = jax.nn.initializers.variance_scaling(2.0, "fan_in", "normal")
 """He's initialization as the paper's reference has it, untruncated."""
+
+
+def _kept_for_backward() -> Any:
+    """The rest is recomputed. A CPU convolves again for less than it pays to map fresh memory."""
+    names = () if jax.default_backend() == "cpu" else ("convolved",)
+    return jax.checkpoint_policies.save_only_these_names(*names)
 
 
 class ConvNorm(nnx.Module):
@@ -70,7 +73,7 @@ class Block(nnx.Module):
             return nnx.relu(shortcut + survival.astype(x.dtype) * self._branch(x, training=False))
         graph, statistics, *rest = nnx.split(self, nnx.BatchStat, ...)
 
-        @functools.partial(jax.checkpoint, policy=_KEEP_CONVOLUTIONS, prevent_cse=False)
+        @functools.partial(jax.checkpoint, policy=_kept_for_backward(), prevent_cse=False)
         def whole(statistics: Any) -> tuple[Array, Any]:
             block = nnx.merge(graph, statistics, *rest, copy=True)
             y = nnx.relu(shortcut + block._branch(x, training=True))
