@@ -32,7 +32,9 @@ TITLES = SCHEMES | {"logistic": "Logistic regression", "svm": "Linear SVM"}
 def liblinear(name: str, settings: dict, _: Path) -> Result:
     """C is chosen on a tenth of the training rows, and the model refitted on all."""
     data = synthetic(**settings)
-    (X, y), (new, truth) = ((part.X.to_scipy(data.d), part.y) for part in (data.train, data.test))
+    (X, y), (new, truth) = (
+        (part.X[:].to_scipy(data.d), part.y) for part in (data.train, data.test)
+    )
     cut = len(y) * 9 // 10
 
     def accuracy(C: float, train: slice, X_test: object, y_test: np.ndarray) -> float:

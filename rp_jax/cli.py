@@ -31,6 +31,10 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--test", default="", metavar="FILE", help="labelled rows to report on")
     train.add_argument("--workdir", required=True, metavar="DIR", help="for the model and report")
     train.add_argument("--config", default="", metavar="FILE.py", help="in place of the defaults")
+    hosts = train.add_argument_group("on several hosts")
+    hosts.add_argument("--coordinator", default="", help="auto, or ADDRESS:PORT of process 0")
+    hosts.add_argument("--processes", type=int, metavar="N", help="how many there are")
+    hosts.add_argument("--process", type=int, metavar="I", help="which this is, from 0")
 
     evaluate = command("evaluate", "Measure a trained model on labelled rows.")
     evaluate.add_argument("workdir", metavar="DIR", help=_WORKDIR)

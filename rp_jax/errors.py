@@ -11,6 +11,10 @@ class DivergedError(InputError):
     """Training's loss stopped being finite."""
 
 
+class NoRoomError(InputError):
+    """Memory or a disk is too small. Nothing is wrong with the data."""
+
+
 def check_count(name: str, value: object, *, most: int, least: int = 1) -> int:
     """Returns `value` as an `int` if it is an integer from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):

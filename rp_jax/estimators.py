@@ -20,6 +20,7 @@ from rp_jax.classifier.fitting import train
 from rp_jax.config import default_config, updated, validated
 from rp_jax.data.dataset import Examples
 from rp_jax.data.files import as_rows
+from rp_jax.data.view import View
 from rp_jax.errors import InputError
 from rp_jax.projections.host import project
 from rp_jax.projections.schemes import SPARSE_SCHEMES, jl_dimension, scheme_named
@@ -152,7 +153,8 @@ class RPClassifier(ClassifierMixin, BaseEstimator):
             recipe = dataclasses.replace(recipe, class_weights=self.class_weight)
         X, y = validate_data(self, X, y, **_INPUT)
         check_classification_targets(y)
-        self.model_, self.history_, _ = train(Examples(as_rows(X), y, "y"), recipe, d=X.shape[1])
+        examples = Examples(View(as_rows(X)), y, "y")
+        self.model_, self.history_, _ = train(examples, recipe, d=X.shape[1])
         self.classes_ = np.unique(y)
         return self
 

@@ -14,6 +14,7 @@ from flax import nnx
 from jax import Array
 
 from rp_jax.errors import InputError
+from rp_jax.host.moments import Moments, moments_of
 from rp_jax.projections.base import BLOCK, check_width, dtypes, fold_blocks
 from rp_jax.projections.forms import Scattered
 from rp_jax.projections.host import project
@@ -57,27 +58,19 @@ class FixedProjection(nnx.Module):
     def fit(self, X: Any) -> np.ndarray:
         """Takes the moments from host rows `[n, d]` and returns `transform(X)`, projecting once."""
         y = self._project(X)
-        if not len(y):
-            raise InputError("cannot take moments of no rows")
-        mean = y.mean(axis=0, dtype=np.float64)
-        blocks = np.array_split(y, 1 + y.size // BLOCK)
-        std = np.sqrt(sum(np.square(block - mean).sum(axis=0) for block in blocks) / len(y))
-        # A constant column, or one that varies by rounding alone, has nothing to rescale.
-        std[std <= 1e-6 * np.abs(mean)] = 1
-        self.mean[...], self.std[...] = (jnp.asarray(m, jnp.float32) for m in (mean, std))
-        return self._standardise(y)
+        self.adopt(moments := moments_of([y]))
+        return moments.standardise(y, out=y)
+
+    def adopt(self, moments: Moments) -> None:
+        self.mean[...], self.std[...] = map(jnp.asarray, moments)
 
     def transform(self, X: Any) -> np.ndarray:
         """The layer's output for host rows, by the fast path. Do this once, before training."""
-        return self._standardise(self._project(X))
+        moments = Moments(np.asarray(self.mean.get_value()), np.asarray(self.std.get_value()))
+        return moments.standardise(y := self._project(X), out=y)
 
     def _project(self, X: Any) -> np.ndarray:
         return project(self.projection.get_value(), X).astype(np.float32, copy=False)
-
-    def _standardise(self, y: np.ndarray) -> np.ndarray:
-        y -= np.asarray(self.mean.get_value())
-        y /= np.asarray(self.std.get_value())
-        return y
 
 
 class BatchNorm(nnx.Module):

@@ -8,13 +8,18 @@ from pathlib import Path
 
 from absl import app, flags
 
-from rp_jax import pipeline
+from rp_jax import devices, pipeline
 from rp_jax.config import flattened, from_file, with_flags
 from rp_jax.errors import InputError
 from rp_jax.terminal import short_errors
 
 _CONFIG = flags.DEFINE_string("config", None, "A Python file with a get_config().")
 _WORKDIR = flags.DEFINE_string("workdir", None, "Default: runs/NAME-DIGEST, one for each config.")
+_HOSTS: tuple[flags.FlagHolder, ...] = (
+    flags.DEFINE_string("coordinator", "", "On several hosts: auto, or ADDRESS:PORT of process 0."),
+    flags.DEFINE_integer("processes", None, "How many hosts there are."),
+    flags.DEFINE_integer("process", None, "Which this is, from 0."),
+)
 
 
 def main(argv: Sequence[str]) -> None:
@@ -35,4 +40,6 @@ def _parse(argv: list[str]) -> list[str]:
 
 if __name__ == "__main__":
     with short_errors():
-        main(_parse(sys.argv))  # `app.run` would also turn on JAX's informational logs.
+        arguments = _parse(sys.argv)  # `app.run` would also turn on JAX's informational logs.
+        with devices.joining(*(flag.value for flag in _HOSTS)):
+            main(arguments)

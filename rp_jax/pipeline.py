@@ -1,17 +1,19 @@
 """From a config to results: load the data, train, evaluate, and write the workdir."""
 
+import contextlib
+import dataclasses
 import os
-import time
+import shutil
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from rp_jax import report
+from rp_jax import devices, report
 from rp_jax import workdir as folders
 from rp_jax.atomic import replacing
 from rp_jax.classifier import labels, vision
-from rp_jax.classifier.evaluation import Evaluation, evaluate
+from rp_jax.classifier.evaluation import evaluate, table
 from rp_jax.classifier.fitting import train
 from rp_jax.classifier.influence import influential
 from rp_jax.config import flattened, validated
@@ -24,7 +26,7 @@ from rp_jax.data.url import url
 from rp_jax.errors import InputError
 from rp_jax.recipes import image_architecture_of, recipe_of
 from rp_jax.terminal import aligned
-from rp_jax.training.loop import History
+from rp_jax.training.checkpoints import Stage
 
 
 def load_data(config: ConfigDict) -> Dataset | ImageSet:
@@ -50,54 +52,70 @@ def load_data(config: ConfigDict) -> Dataset | ImageSet:
     return own_files(data.path, data.test_path)
 
 
-def _trained(config: ConfigDict, data: Dataset | ImageSet) -> tuple[Any, History, Evaluation]:
-    recipe = recipe_of(config, len(data.train.y))
-    if isinstance(data, Dataset):
-        return train(data.train, recipe, d=data.d)
-    model, history, held = vision.train(data, image_architecture_of(config), recipe)
-    return model, history, evaluate(model, [held[:2]], held.name)
-
-
 def run(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     """Trains and evaluates as `config` says, and returns the contents of results.json.
 
-    `workdir` gets the model, results.json, the resolved config, the learning curve and, for a
-    projection network, a report.
+    `workdir` gets the model, results.json, the resolved config, the learning curve, TensorBoard's
+    files and, for a projection network, a report. If it holds this run already, an unfinished run
+    resumes and a finished one is not repeated.
 
     Raises:
         InputError: If the config or the data is wrong, or `workdir` holds a different run.
     """
     config, folder = validated(config), Path(workdir)
     fields = flattened(config)
+    config.verbose &= devices.is_leader()
     folders.check_same_run(folder, fields)
     data = load_data(config)
     if data.test:  # A label that training lacks should stop the run now, not after it.
         labels.class_indices(labels.classes_of(data.train), data.test.y, data.test.name)
-    fields["data.fingerprint"] = data.fingerprint()
-    with folders.claimed(folder):
-        folders.check_same_run(folder, fields)
-        started = time.perf_counter()
-        model, history, shown = _trained(config, data)
-        results = {
-            "test_error": None,
-            "test_loss": None,
-            "train_seconds": time.perf_counter() - started,
-            "train_rows": len(data.train.y),
-            "best_epoch": history.best_epoch,
-        } | shown.summary("validation")
-        folders.write_json(folder / folders.CONFIG, fields)
+    with contextlib.ExitStack() as stack:
+        if devices.is_leader():
+            fields["data.fingerprint"] = data.fingerprint()
+            stack.enter_context(folders.claimed(folder))
+            folders.check_same_run(folder, fields)
+            folders.write_json(folder / folders.CONFIG, fields)
+        devices.wait_for_hosts()
+        if results := folders.finished(folder):
+            if config.verbose:
+                print(f"{folder} holds this run, finished. Delete it to train again.")
+        else:
+            results = _train_and_write(config, data, folder)
+    if config.verbose:
+        part = "test" if data.test else "validation"
+        print(f"On {results[f'{part}_rows']:,} {part} rows:\n{aligned(table(results, part))}")
+        print(f"Trained in {results['train_seconds']:.0f} s. See {folder}")
+    return results
+
+
+def _train_and_write(config: ConfigDict, data: Dataset | ImageSet, folder: Path) -> dict[str, Any]:
+    recipe = dataclasses.replace(recipe_of(config, len(data.train.y)), stage=Stage(folder))
+    model: Any
+    if isinstance(data, Dataset):
+        model, history, shown = train(data.train, recipe, d=data.d)
+    else:
+        model, history, held = vision.train(data, image_architecture_of(config), recipe)
+        shown = evaluate(model, held.blocks(), held.name)
+    results = {
+        "test_error": None,
+        "test_loss": None,
+        "train_seconds": recipe.stage.clock(),
+        "train_rows": len(data.train.y),
+        "best_epoch": history.best_epoch,
+    } | shown.summary("validation")
+    if devices.is_leader():
         folders.save(model, folder / folders.MODEL)
         folders.write_curve(folder / folders.CURVE, history.curve)
         if data.test:
-            shown = evaluate(model, [data.test[:2]], data.test.name)
+            shown = evaluate(model, data.test.blocks(), data.test.name)
             results |= shown.summary("test") | {"unseen_id_share": shown.unseen_share}
-        part = "test" if data.test else "validation"
         if isinstance(data, Dataset):
-            features = influential(model, data.train)
+            part, features = "test" if data.test else "validation", influential(model, data.train)
             with replacing(folder / folders.REPORT) as file:
                 file.write(report.page(model, data.train, history, shown, part, features))
         folders.write_json(folder / folders.RESULTS, results)
-    if config.verbose:
-        print(f"On {len(shown.y):,} {part} rows:\n{aligned(shown.table())}")
-        print(f"Trained in {results['train_seconds']:.0f} s. See {folder}")
+    devices.wait_for_hosts()
+    if not devices.is_leader():
+        return folders.finished(folder)
+    shutil.rmtree(folder / folders.CHECKPOINTS, ignore_errors=True)
     return results

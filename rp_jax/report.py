@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from rp_jax.classifier.evaluation import TITLES, Evaluation
+from rp_jax.classifier.evaluation import TITLES, Evaluation, table
 from rp_jax.classifier.influence import Influence
 from rp_jax.classifier.model import Classifier
 from rp_jax.data.dataset import Examples
@@ -81,7 +81,7 @@ def page(
         train=train,
         part=part,
         evaluation=evaluation,
-        table=evaluation.table(),
+        table=table(evaluation.summary(part), part),
         curves=_learning_curves(history),
         roc=_roc(evaluation),
         labels=model.classes[shown].tolist(),

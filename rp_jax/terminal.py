@@ -21,6 +21,12 @@ def short_errors() -> Iterator[None]:
         sys.exit(f"error: {error}")
     except MemoryError as error:
         sys.exit(f"error: out of memory: {error}")
+    except RuntimeError as error:  # JAX's, which would be slow to import here
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        sys.exit(
+            f"error: {str(error).splitlines()[0]} Lower train.batch_size or the layers' sizes."
+        )
     except KeyboardInterrupt:
         sys.exit(130)
 

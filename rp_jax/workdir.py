@@ -15,6 +15,7 @@ from rp_jax.classifier import storage
 from rp_jax.classifier.model import Classifier
 from rp_jax.classifier.vision import ImageClassifier
 from rp_jax.errors import InputError
+from rp_jax.training.checkpoints import FOLDER as CHECKPOINTS
 
 CONFIG, CURVE, MODEL, REPORT, RESULTS = FILES = (
     "config.json",
@@ -44,14 +45,13 @@ def claimed(folder: Path) -> Iterator[None]:
 
 def check_same_run(folder: Path, fields: dict[str, Any]) -> None:
     """Refuses a folder with files of ours, unless its config agrees with these dotted `fields`."""
-    if not (found := [name for name in FILES if (folder / name).exists()]):
+    if not (found := [name for name in (*FILES, CHECKPOINTS) if (folder / name).exists()]):
         return
-    try:
-        old = dict(json.loads((folder / CONFIG).read_text(encoding="utf-8")))
-    except (OSError, ValueError, TypeError):
-        old = {}
+    old = _read_json(folder / CONFIG)
     if "data.fingerprint" not in old:
         raise InputError(f"{folder} already holds {found[0]}; choose another workdir")
+    if found == [CONFIG]:  # That run stopped before it had anything to lose.
+        return
     new = json.loads(json.dumps(fields))
     changed = [name for name in new if old.get(name, new[name]) != new[name] and name != "verbose"]
     if changed:
@@ -62,6 +62,21 @@ def check_same_run(folder: Path, fields: dict[str, Any]) -> None:
         raise InputError(
             f"{folder} holds a different run ({how}); choose another workdir or delete it"
         )
+
+
+def finished(folder: Path) -> dict[str, Any]:
+    """The results of the run in `folder`, or nothing unless they and its model are whole."""
+    with contextlib.suppress(InputError):
+        if (results := _read_json(folder / RESULTS)) and load(folder):
+            return results
+    return {}
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.server
+import resource
 import subprocess
 import sys
 import threading
@@ -68,6 +69,17 @@ def serving(body, sent=None, status=200):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    """As a full disk, it makes a write fail half way."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def rp_jax(*arguments):

@@ -16,12 +16,15 @@ from rp_jax.classifier.weighting import WEIGHTINGS, Statistics
 from rp_jax.data.dataset import Examples
 from rp_jax.data.files import as_rows
 from rp_jax.data.synthetic import synthetic
+from rp_jax.data.view import View
 from rp_jax.recipes import recipe_of
 from tests.support import documents, quick_config
 
 
 def trained(X, y, **changes):
-    return train(Examples(as_rows(X), y, "rows"), recipe_of(quick_config(**changes))).classifier
+    return train(
+        Examples(View(as_rows(X)), y, "rows"), recipe_of(quick_config(**changes))
+    ).classifier
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -29,7 +32,7 @@ def test_svm_agrees_with_liblinear(classes, monkeypatch):
     monkeypatch.setattr(svm, "_TOLERANCE", 1e-4)
     X, y = documents(300, classes)
     weight = np.linspace(0.5, 2, 300)
-    [w] = svm.solve(as_rows(X), y, weight, d=600, classes=classes, C=[0.1, 0.01])
+    [w] = svm.solve(View(as_rows(X)), y, weight, d=600, classes=classes, C=[0.1, 0.01])
     ours = svm.scores(as_rows(X), w).reshape(300, 2, -1)
     for i, C in enumerate([0.1, 0.01]):
         theirs = LinearSVC(C=C, dual=False, tol=1e-8).fit(X, y, weight * 1.0).decision_function(X)
@@ -38,7 +41,7 @@ def test_svm_agrees_with_liblinear(classes, monkeypatch):
 
 def test_tf_idf_agrees_with_scikit_learn_on_square_roots():
     X, y = documents(100)
-    ours = Statistics(as_rows(X), y, 600).weighting("tf-idf")(as_rows(X)).to_scipy(600)
+    ours = Statistics(View(as_rows(X)), y, 600).weighting("tf-idf")(as_rows(X)).to_scipy(600)
     np.testing.assert_allclose(
         ours.toarray(), TfidfTransformer().fit_transform(X.sqrt()).toarray(), atol=1e-6
     )
@@ -49,14 +52,14 @@ def test_idf_bayes_weights_are_idf_times_the_log_count_ratio():
     smoothing = 10 / 9
     p, q = np.array([2, 2, 0]) + smoothing, np.array([2, 1, 1]) + smoothing
     idf = np.log(5 / np.array([5, 4, 2])) + 1
-    scale = Statistics(X, y, 3).weighting("idf-bayes").scale
+    scale = Statistics(View(X), y, 3).weighting("idf-bayes").scale
     np.testing.assert_allclose(scale, idf * np.abs(np.log(p / q)), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", WEIGHTINGS)
 def test_weightings_survive_empty_rows_constants_and_extremes(name):
     X = as_rows(np.array([[0, 0, 0], [1e30, 5, 0], [-1e-30, 5, 0]]))
-    weighting = Statistics(X, np.array([0, 1, 0]), 3).weighting(name)
+    weighting = Statistics(View(X), np.array([0, 1, 0]), 3).weighting(name)
     values = weighting(as_rows(np.array([[0, 0, 0], [3e38, 5, 7]]))).values
     assert np.isfinite(values).all()
     assert values[2] == 0  # a feature that training never saw
@@ -128,7 +131,7 @@ def test_learns_three_classes_with_calibrated_probabilities_and_explains_them():
     right = model.predict(new) == np.array([7, -2, 40])[truth]
     assert right.mean() > 0.96  # 3.2% of rows have no topical word
     assert abs(model.predict_proba(new).max(axis=1).mean() - right.mean()) < 0.015
-    for feature in influential(model, Examples(as_rows(X), names, "rows")):
+    for feature in influential(model, Examples(View(as_rows(X)), names, "rows")):
         assert feature.label == [7, -2, 40][(feature.id - 1) // 20]
     wider = scipy.sparse.hstack([new[:5], np.ones((5, 3))])
     np.testing.assert_allclose(model.predict_proba(wider), model.predict_proba(new)[:5], atol=1e-5)
@@ -138,22 +141,23 @@ def test_learns_three_classes_with_calibrated_probabilities_and_explains_them():
 def test_the_network_solves_what_no_linear_model_can_in_any_units():
     x = np.random.default_rng(0).standard_normal((1500, 2))
     X, y = x * [1e4, 1e-3] + [2e6, -5], x[:, 0] * x[:, 1] > 0
-    model = trained(X[:1000], y[:1000], train__epochs=12, train__learning_rate=0.01)
-    assert np.mean(model.predict(X[1000:]) == y[1000:]) > 0.88
+    fields = {"train__epochs": 12, "train__learning_rate": 0.01}
+    models = (trained(X[:1000], y[:1000], seed=seed, **fields) for seed in range(3))
+    assert np.median([np.mean(model.predict(X[1000:]) == y[1000:]) for model in models]) > 0.92
 
 
 def test_features_whose_size_is_the_signal_are_not_standardised():
     data = synthetic(
         rows=5000, features=4000, density=2.5e-3, significant=0.2, noise_mean=3, noise_std=1, seed=0
     )
-    (X, y), (new, truth) = ((part.X.to_scipy(4000), part.y) for part in (data.train, data.test))
+    (X, y), (new, truth) = ((part.X[:].to_scipy(4000), part.y) for part in (data.train, data.test))
     reference = LinearSVC(C=0.1).fit(X, y).score(new, truth)
     assert np.mean(trained(X, y).predict(new) == truth) > reference - 0.015
 
 
 def test_a_zero_is_centred_like_any_other_value():
     X = np.array([[4.0, 0], [6, 1]])
-    weighting = Statistics(as_rows(X), np.array([0, 1]), 2).weighting("standard")
+    weighting = Statistics(View(as_rows(X)), np.array([0, 1]), 2).weighting("standard")
     zero, tiny = weighting(as_rows(np.array([[0, 1], [1e-9, 1]]))).to_scipy(2).toarray()
     np.testing.assert_allclose(zero, tiny, rtol=1e-6)
     assert zero[0] < 0

@@ -41,8 +41,8 @@ def test_url_downloads_once_and_splits_in_day_order(small_table_2):
     with serving(archive()) as address:
         url.url(path="", mirror=address, train_days=100)
     data = url.url(path="", mirror=address, train_days=100)
-    assert data.train.X.ids.tolist() == list(range(1, 101))
-    assert data.test.X.ids.tolist() == list(range(101, 122))
+    assert data.train.X[:].ids.tolist() == list(range(1, 101))
+    assert data.test.X[:].ids.tolist() == list(range(101, 122))
     assert cached() == ["url_svmlight.tar.gz"]
 
 
@@ -76,7 +76,7 @@ def test_without_a_network_it_says_what_to_put_where():
 def test_url_folder_needs_a_test_day(tmp_path):
     for day in range(3):
         (tmp_path / f"Day{day}.svm").write_text("1 1:1\n")
-    assert url.url(path=str(tmp_path), mirror="", train_days=2).test.X.n == 1
+    assert url.url(path=str(tmp_path), mirror="", train_days=2).test.X[:].n == 1
     with pytest.raises(rp.InputError, match="days 0 to 2"):
         url.url(path=str(tmp_path), mirror="", train_days=3)
 
@@ -84,8 +84,8 @@ def test_url_folder_needs_a_test_day(tmp_path):
 def test_synthetic_data_is_as_the_paper_describes():
     shape = {"rows": 20_000, "features": 500, "density": 0.1, "significant": 0.2}
     data = synthetic(**shape, noise_mean=3.0, noise_std=2.0, seed=0)
-    X, y = data.train.X.to_scipy(500), data.train.y
-    assert (X.shape[0], data.test.X.n, y.sum() + data.test.y.sum()) == (16_000, 4000, 10_000)
+    X, y = data.train.X[:].to_scipy(500), data.train.y
+    assert (X.shape[0], data.test.X[:].n, y.sum() + data.test.y.sum()) == (16_000, 4000, 10_000)
     np.testing.assert_allclose([X[y == c].nnz / (y == c).sum() for c in (0, 1)], 50, rtol=0.01)
     shifted = np.asarray(X[y == 1].sum(axis=0)).ravel() / X[y == 1].getnnz(axis=0) > 1.5
     assert shifted.sum() == 100
@@ -118,7 +118,7 @@ def test_array_files_read_as_their_rows(tmp_path):
     np.savez(tmp_path / "c.npz", x_train=images, y_train=y, x_test=images[:2], y_test=y[:2])
     for name in ("a.npz", "a.npy", "b.npz", "c.npz"):
         data = files.own_files(str(tmp_path / name), "")
-        assert (data.train.X.to_scipy(8) != X).nnz == 0
+        assert (data.train.X[:].to_scipy(8) != X).nnz == 0
         np.testing.assert_array_equal(data.train.y, y)
         assert (data.test is not None) == (name == "c.npz")
 

@@ -79,10 +79,10 @@ def test_every_config_learns_and_its_model_loads(path, data, tmp_path):
 
 def test_webspam_is_split_80_20_and_kdd_as_released(data):
     webspam = collection.benchmark("webspam", path=str(data / "webspam"), mirror="")
-    assert (webspam.train.X.n, webspam.test.X.n, webspam.d) == (400, 100, 16_609_144)
+    assert (webspam.train.X[:].n, webspam.test.X[:].n, webspam.d) == (400, 100, 16_609_144)
     assert webspam.train.X.nnz + webspam.test.X.nnz == text(500).count(b":")
     kdda = collection.benchmark("kdda", path=str(data / "kdda/kdda.bz2"), mirror="")
-    assert (kdda.train.X.n, kdda.test.X.n) == (400, 99)
+    assert (kdda.train.X[:].n, kdda.test.X[:].n) == (400, 99)
     with pytest.raises(rp.InputError, match=r"kddb\.bz2: No such file"):
         collection.benchmark("kddb", path=str(data / "kdda"), mirror="")
 
@@ -95,7 +95,7 @@ def test_a_download_is_kept_only_with_the_papers_rows(monkeypatch):
         small = collection.Release({"kdda.bz2": 10, "kdda.t.bz2": 10}, 200)
         monkeypatch.setitem(collection.RELEASES, "kdda", small)
         collection.benchmark("kdda", path="", mirror=mirror)
-    assert collection.benchmark("kdda", path="", mirror=mirror).test.X.n == 10
+    assert collection.benchmark("kdda", path="", mirror=mirror).test.X[:].n == 10
 
 
 def test_a_prepared_image_set_is_read_without_tensorflow():

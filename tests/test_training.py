@@ -9,6 +9,7 @@ from flax import nnx
 import rp_jax as rp
 from rp_jax import layers
 from rp_jax.data.batching import Batches, in_order
+from rp_jax.data.view import View
 from rp_jax.models.mlp import Network, dropout
 from rp_jax.sparse import Csr, SparseRows
 from rp_jax.training import loop
@@ -31,7 +32,7 @@ def network(scheme=rp.count_sketch, d=600):
 
 
 def batches(d=600, **options):
-    return Batches(Csr.of(X), Y, np.ones(64), d=d, size=16, seed=0, **options)
+    return Batches(View(Csr.of(X)), Y, np.ones(64), d=d, size=16, seed=0, **options)
 
 
 def one_step(model, update, sparse_optimizer=SGD, d=600):
@@ -140,9 +141,9 @@ def test_batches_hold_every_row_whole_even_a_huge_one():
     rows = random_rows(400, 5000, 0.001).tolil()
     rows[7] = 1
     dense, seen, shapes = rows.toarray(), [], set()
-    for batch in Batches(Csr.of(rows), np.arange(400), np.ones(400), d=5000, size=8, seed=0).epoch(
-        1
-    ):
+    for batch in Batches(
+        View(Csr.of(rows)), np.arange(400), np.ones(400), d=5000, size=8, seed=0
+    ).epoch(1):
         x, real = batch.x, batch.x.rows < 8
         np.testing.assert_array_equal(x.todense(), dense[batch.y])
         np.testing.assert_array_equal(x.distinct[x.inverse[real]], x.ids[real])

@@ -17,7 +17,7 @@ SHAPES = {  # rows here; then features and nonzeros a row, from the paper's Tabl
 }
 
 
-def generated(n: int, d: int, nonzeros: int, seed: int = 0) -> scipy.sparse.csr_matrix:
+def generated(n: int, d: int, nonzeros: float, seed: int = 0) -> scipy.sparse.csr_matrix:
     """Rows of uneven length whose ids follow Zipf's law and are scattered over all of d."""
     rng = np.random.default_rng(seed)
     lengths = np.ceil(nonzeros * rng.lognormal(-0.125, 0.5, n)).astype(int)

@@ -13,6 +13,7 @@ import rp_jax as rp
 from experiments.benchmarks import data
 from experiments.benchmarks.timing import Row, median
 from rp_jax.data.batching import Batches
+from rp_jax.data.view import View
 from rp_jax.recipes import recipe_of
 from rp_jax.sparse import Csr
 from rp_jax.training.loop import fit
@@ -25,7 +26,7 @@ STEPS = 10
 
 def _batches(X: Any) -> Batches:
     y = np.arange(X.shape[0]) % 2
-    return Batches(Csr.of(X), y, np.ones(len(y)), d=X.shape[1], size=256, seed=0)
+    return Batches(View(Csr.of(X)), y, np.ones(len(y)), d=X.shape[1], size=256, seed=0)
 
 
 def _our_steps(X: Any) -> Callable[[], Any]:

@@ -9,11 +9,14 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from rp_jax.data.batching import in_order
+from rp_jax import devices
+from rp_jax.data.batching import Source, in_order
 from rp_jax.layers import FineTunedProjection, FixedProjection
 from rp_jax.models.mlp import Network
 from rp_jax.projections.schemes import scheme_named
 from rp_jax.sparse import Csr
+
+_ROWS_AT_ONCE = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,3 +93,13 @@ class Scorer:
         ]
         empty = np.zeros((0, self._columns), np.float32)
         return np.concatenate([empty, *(np.asarray(z)[:n] for z, n in parts)])
+
+    def streaming(self, X: Source) -> np.ndarray:
+        """The same for any number of prepared rows, of which each host scores its share."""
+
+        def score(share: slice) -> np.ndarray:
+            rows = np.arange(len(X))[share]
+            parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+            return np.concatenate([self(X[part]) for part in parts])
+
+        return devices.shared(len(X), score)

@@ -12,6 +12,13 @@ from rp_jax.classifier.model import Predictor
 TITLES = {"model": "model", "network": "network alone", "baseline": "linear baseline"}
 
 _FALSE_POSITIVE_RATES = {"detection_at_1pct": 0.01, "detection_at_0.1pct": 0.001}
+_COLUMNS = {
+    "error": ("error", ".2%"),
+    "loss": ("log loss", ".4f"),
+    "auc": ("AUC", ".4f"),
+    "detection_at_1pct": ("detected at 1% FP", ".1%"),
+    "detection_at_0.1pct": ("at 0.1% FP", ".1%"),
+}
 
 
 class Evaluation(NamedTuple):
@@ -47,20 +54,10 @@ class Evaluation(NamedTuple):
     def summary(self, part: str) -> dict[str, Any]:
         """Every blend's metrics as in results.json: `test_error`, `baseline_test_error`, ..."""
         return {f"{part}_rows": len(self.y)} | {
-            f"{part}_{name}" if blend == "model" else f"{blend}_{part}_{name}": value
+            _field(blend, part, name): value
             for blend in self.log_p
             for name, value in self.metrics(blend).items()
         }
-
-    def table(self) -> list[list[str]]:
-        """The metrics for people to read: a header, then a row for each blend."""
-        rows = [["", "error", "log loss", "AUC", "detected at 1% FP", "at 0.1% FP"]]
-        for blend in self.log_p:
-            cells = zip(
-                self.metrics(blend).values(), (".2%", ".4f", ".4f", ".1%", ".1%"), strict=True
-            )
-            rows.append([TITLES[blend], *("-" if x is None else format(x, f) for x, f in cells)])
-        return rows
 
     def confusion(self) -> np.ndarray:
         """`[true, predicted]` counts."""
@@ -69,6 +66,20 @@ class Evaluation(NamedTuple):
         return np.bincount(self.y * size + log_p.argmax(axis=1), minlength=size**2).reshape(
             size, size
         )
+
+
+def _field(blend: str, part: str, metric: str) -> str:
+    return f"{part}_{metric}" if blend == "model" else f"{blend}_{part}_{metric}"
+
+
+def table(summary: dict[str, Any], part: str) -> list[list[str]]:
+    """A summary for people to read: a header, then a row for each blend."""
+    rows = [["", *(title for title, _ in _COLUMNS.values())]]
+    for blend, title in TITLES.items():
+        if _field(blend, part, "error") in summary:
+            cells = ((summary[_field(blend, part, m)], form) for m, (_, form) in _COLUMNS.items())
+            rows.append([title, *("-" if x is None else format(x, form) for x, form in cells)])
+    return rows
 
 
 def evaluate(model: Predictor, blocks: Iterable[tuple[Any, np.ndarray]], name: str) -> Evaluation:

@@ -5,24 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rp_jax import room
 from rp_jax.classifier import labels
 from rp_jax.classifier.blend import Blend, fit_blend
 from rp_jax.classifier.evaluation import Evaluation
-from rp_jax.classifier.members import Members, Recipe, Rows
+from rp_jax.classifier.linear import SVM_PRIOR, Candidate, final_linear, linear_candidates
+from rp_jax.classifier.members import Members, Recipe, Rows, check_room, split
 from rp_jax.classifier.model import Classifier
-from rp_jax.classifier.weighting import WEIGHTINGS, looks_like_counts
+from rp_jax.classifier.weighting import looks_like_counts
 from rp_jax.data.batching import rounded
 from rp_jax.data.dataset import Examples
-from rp_jax.data.ids import Vocabulary, distinct_ids
+from rp_jax.data.ids import Vocabulary
 from rp_jax.errors import InputError
-from rp_jax.host.runtime import parallel
 from rp_jax.training.loop import History
 
 MAX_RAW_FEATURES = 2**28
 MAX_LINEAR_WEIGHTS = 2**29
 
-_C = tuple(10 ** np.arange(-1.5, 2.5, 0.5))  # for rows of unit length
-_SVM_PRIOR = 3.0  # log-odds for a unit of margin, about what calibration finds on most data
+_BYTES_A_ROW, _BYTES_AN_ID = 48, (16, 112)  # at the least; without and with linear models
 _CHEAP = 2_000_000  # nonzeros that all folds together may train on, counting 20 more for each row
 _MOST_FOLDS = 5
 _SPARSE_WEIGHTS = 1 << 17
@@ -37,32 +37,21 @@ class Fitted(NamedTuple):
     validation: Evaluation
 
 
-class _Candidate(NamedTuple):
-    """A linear model at its best C, with its `[n, columns]` held-out scores and their loss."""
-
-    loss: float
-    weighting: str
-    C: float
-    scores: np.ndarray
-
-
 def train(examples: Examples, recipe: Recipe, *, d: int | None = None) -> Fitted:
     """Trains on `examples` alone. `d` is the width of raw input, if more than they show."""
-    classes, ids, rows = _prepared(examples, recipe, d)
-    folds = _folds(rows, recipe, examples.name)
-    held = rows.take(np.concatenate(folds))
-    trials = [Members(rows.take(np.delete(np.arange(len(rows.y)), f)), rows.take(f)) for f in folds]
-
-    counts = looks_like_counts(rows.numbered, rows.features)
-    names = [w for w in WEIGHTINGS if recipe.linear != "off" and not (counts and w == "standard")]
-    candidates = parallel(lambda name: _best_linear(trials, name, held), names)
-    recipe = _adapted(recipe, rows, counts, candidates)
-    histories, network_scores = [], []
+    classes, vocabulary, rows = _prepared(examples, recipe, d)
+    counts = (recipe.stage / "counts").once(lambda: looks_like_counts(examples.X, rows.features))
+    recipe = _sized(recipe, rows)
+    _check_room(rows, recipe, examples.name)
+    trials, held = split(rows, _folds(rows, recipe, examples.name))
+    tried, candidates = linear_candidates(rows, trials, held, recipe, counts)
+    recipe = _weighted(recipe, counts, tried)
+    runs = []
     for number, members in enumerate(trials, 1):
         label = "Training" if len(trials) == 1 else f"Fold {number} of {len(trials)}"
-        network, history = members.network(recipe, label)
-        histories.append(history)
-        network_scores.append(members.network_scores(network, recipe.weighting))
+        network, *run = members.network(recipe.within(f"fold{number}"), label)
+        runs.append(run)
+    histories, network_scores = zip(*runs, strict=True)
     scores = np.stack([np.concatenate(network_scores), *(c.scores for c in candidates)])
     blends = _blends(scores, held, recipe.linear, candidates)
     validation = Evaluation(
@@ -72,16 +61,17 @@ def train(examples: Examples, recipe: Recipe, *, d: int | None = None) -> Fitted
     if recipe.refit:
         del trials, network
         members, epochs = Members(rows), round(np.median([h.best_epoch for h in histories]))
-        network, _ = members.network(
-            dataclasses.replace(recipe, epochs=epochs), "Refitting on all rows"
-        )
+        recipe = recipe.within("refit", epochs=epochs)
+        network = members.network(recipe, "Refitting on all rows").network
+    else:
+        recipe = recipe.within("fold1")
     used = np.flatnonzero(np.any([blend.weights for blend in blends.values()], axis=0)[1:])
-    linear = parallel(lambda i: members.linear(candidates[i].weighting, candidates[i].C), used)
+    linear = final_linear(members, [candidates[i] for i in used], rows, recipe)
     needed = sorted({recipe.weighting, *(member.weighting for member in linear)} - {"raw"})
     classifier = Classifier(
         classes=classes,
-        vocabulary=Vocabulary(ids),
-        weightings={name: members.weighting(name) for name in needed},
+        vocabulary=vocabulary,
+        weightings={name: members.kept_weighting(name, recipe.stage) for name in needed},
         architecture=recipe.architecture,
         network=network,
         network_input=recipe.weighting,
@@ -95,11 +85,11 @@ def train(examples: Examples, recipe: Recipe, *, d: int | None = None) -> Fitted
 
 def _prepared(
     examples: Examples, recipe: Recipe, d: int | None
-) -> tuple[np.ndarray, np.ndarray, Rows]:
+) -> tuple[np.ndarray, Vocabulary, Rows]:
     """The classes, the distinct ids, and the rows, if all are within our limits."""
-    X, name, classes = examples.X.trimmed(), examples.name, labels.classes_of(examples)
-    y = labels.class_indices(classes, examples.y, name)
-    ids, numbers = distinct_ids(X.ids)
+    X, name, classes = examples.X, examples.name, labels.classes_of(examples)
+    y = labels.class_indices(classes, examples.y, name).astype(np.int32)
+    ids = (recipe.stage / "ids").once(lambda: Vocabulary.of(x for _, x in X.blocks()).ids)
     if not len(ids):
         raise InputError(f"{name}: no row has a nonzero feature")
     if recipe.linear != "off" and len(ids) * len(classes) > MAX_LINEAR_WEIGHTS:
@@ -115,11 +105,17 @@ def _prepared(
             f"{name}: id {d - 1:,} is too large for features.weighting=raw, whose memory follows "
             "the largest id; use plain"
         )
-    weight = labels.row_weights(classes, y, recipe.class_weights)
-    rows = Rows(
-        X._replace(ids=numbers), X if is_raw else None, y, weight, len(ids), d, len(classes)
-    )
-    return classes, ids, rows
+    weight = labels.row_weights(classes, y, recipe.class_weights).astype(np.float32)
+    numbered = X.mapped((vocabulary := Vocabulary(ids)).encode).stored()
+    rows = Rows(numbered, X if is_raw else None, y, weight, len(ids), d, len(classes))
+    return classes, vocabulary, rows
+
+
+def _check_room(rows: Rows, recipe: Recipe, name: str) -> None:
+    check_room(lambda: recipe.architecture.build(rows.d, rows.columns, 0), recipe)
+    size = _BYTES_A_ROW * len(rows.y) + _BYTES_AN_ID[recipe.linear != "off"] * rows.features
+    advice = "use fewer rows" if recipe.linear == "off" else "linear=off needs less"
+    room.check_memory(f"training on {name}", size, advice)
 
 
 def _folds(rows: Rows, recipe: Recipe, name: str) -> list[np.ndarray]:
@@ -132,23 +128,21 @@ def _folds(rows: Rows, recipe: Recipe, name: str) -> list[np.ndarray]:
     return folds
 
 
-def _best_linear(trials: list[Members], weighting: str, held: Rows) -> _Candidate:
-    by_C = np.concatenate([members.linear_scores(weighting, _C) for members in trials], axis=1)
-    losses = [fit_blend(s[None], held.y, held.weight, np.array([_SVM_PRIOR]))[1] for s in by_C]
-    best = int(np.argmin(losses))
-    return _Candidate(losses[best], weighting, _C[best], by_C[best])
+def _weighted(recipe: Recipe, counts: bool, loss: dict[str, float]) -> Recipe:
+    """The recipe with the network's weighting chosen, by the linear models' `loss` on each."""
+    if recipe.weighting != "auto":
+        return recipe
+    if counts:
+        return dataclasses.replace(
+            recipe, weighting=min(loss, key=loss.__getitem__, default="idf-bayes")
+        )
+    best = "plain" if loss and loss["plain"] < _CLEARLY * loss["standard"] else "standard"
+    # Words stand in for one another; measurements mostly do not.
+    return dataclasses.replace(recipe, weighting=best, feature_dropout=recipe.feature_dropout / 3)
 
 
-def _adapted(recipe: Recipe, rows: Rows, counts: bool, candidates: list[_Candidate]) -> Recipe:
-    """The recipe with its automatic choices made."""
-    if recipe.weighting == "auto" and counts:
-        best = min(candidates, key=lambda c: c.loss).weighting if candidates else "idf-bayes"
-        recipe = dataclasses.replace(recipe, weighting=best)
-    elif recipe.weighting == "auto":  # Words stand in for one another; measurements mostly do not.
-        loss = {c.weighting: c.loss for c in candidates}
-        best = "plain" if loss and loss["plain"] < _CLEARLY * loss["standard"] else "standard"
-        dropout = recipe.feature_dropout / 3
-        recipe = dataclasses.replace(recipe, weighting=best, feature_dropout=dropout)
+def _sized(recipe: Recipe, rows: Rows) -> Recipe:
+    """The recipe with its automatic sizes filled in."""
     if not recipe.architecture.nonzeros:  # With few features, a denser layer costs little.
         nonzeros = int(np.clip(_SPARSE_WEIGHTS // rows.d, 4, 64))
         architecture = dataclasses.replace(recipe.architecture, nonzeros=nonzeros)
@@ -159,10 +153,10 @@ def _adapted(recipe: Recipe, rows: Rows, counts: bool, candidates: list[_Candida
 
 
 def _blends(
-    scores: np.ndarray, held: Rows, linear: str, candidates: list[_Candidate]
+    scores: np.ndarray, held: Rows, linear: str, candidates: list[Candidate]
 ) -> dict[str, Blend]:
     """The blends of a `Classifier`, from `[members, n, columns]` held-out scores."""
-    alone = np.diag([1.0] + [_SVM_PRIOR] * len(candidates))
+    alone = np.diag([1.0] + [SVM_PRIOR] * len(candidates))
     priors = {"model": alone[0]}
     if linear == "blend":
         priors = {"model": (alone[0] + alone[1:].mean(axis=0)) / 2, "network": alone[0]}

@@ -32,8 +32,8 @@ def influential(model: Classifier, train: Examples, *, count: int = 20) -> list[
     That treats the whole blend alike. Only the features that differ most between classes are tried.
     """
     rng = np.random.default_rng(0)
-    rows = rng.permutation(train.X.n)[: max(200, min(5000, 10**6 * train.X.n // train.X.nnz))]
-    sample, y = train.X.take(rows), class_indices(model.classes, train.y[rows], train.name)
+    rows = rng.permutation(n := len(train.y))[: max(200, min(5000, 10**6 * n // train.X.nnz))]
+    sample, y = train.X[rows], class_indices(model.classes, train.y[rows], train.name)
     by_feature = model.vocabulary.encode(sample).to_scipy(len(model.vocabulary)).tocsc()
     present = np.flatnonzero(np.diff(by_feature.indptr))
     Z = by_feature[:, present].astype(float)

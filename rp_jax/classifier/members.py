@@ -3,20 +3,25 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from flax import nnx
 
+from rp_jax import room
 from rp_jax.classifier import svm
 from rp_jax.classifier.architecture import Architecture, Scorer
 from rp_jax.classifier.blend import fit_blend
-from rp_jax.classifier.model import Linear
-from rp_jax.classifier.weighting import Statistics
-from rp_jax.data.batching import Batches
+from rp_jax.classifier.projected import Projected
+from rp_jax.classifier.weighting import Statistics, Weighting
+from rp_jax.data.batching import Batches, Source
+from rp_jax.data.view import View
+from rp_jax.host.moments import Moments
 from rp_jax.layers import FixedProjection
 from rp_jax.models.mlp import Network
 from rp_jax.models.rbm import Visible
-from rp_jax.sparse import Csr
+from rp_jax.training.checkpoints import FOLDER, Stage
 from rp_jax.training.loop import History, Metrics, fit
 from rp_jax.training.objectives import cross_entropy
 from rp_jax.training.optimizers import Optimizer
@@ -45,6 +50,22 @@ class Recipe:
     class_weights: str | Mapping[Any, float]
     seed: int
     verbose: bool
+    stage: Stage = dataclasses.field(default_factory=Stage)
+
+    def within(self, name: str, **changes: Any) -> "Recipe":
+        """For a part of the run that has checkpoints of its own."""
+        return dataclasses.replace(self, stage=self.stage / name, **changes)
+
+
+def check_room(build: Callable[[], Any], recipe: Recipe) -> None:
+    """Refuses a network that cannot be trained here, or whose checkpoints cannot be kept."""
+    size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(nnx.eval_shape(build)))
+    advice = "make the network smaller"
+    # The weights, their optimizer's state, and their gradient or best copy.
+    room.check_memory("the network", 3 * size, advice, on_device=True)
+    if (workdir := recipe.stage.workdir) and not (workdir / FOLDER).exists():
+        # Two checkpoints stay while a third is written.
+        room.check_disk("checkpointing", 3 * 2 * size, workdir, f"free some space or {advice}")
 
 
 def optimize(
@@ -65,6 +86,7 @@ def optimize(
             visible=visible,
             seed=recipe.seed,
             verbose=recipe.verbose,
+            stage=recipe.stage,
         )
     return fit(
         network,
@@ -78,6 +100,7 @@ def optimize(
         patience=recipe.patience,
         seed=recipe.seed,
         label=label if recipe.verbose else None,
+        stage=recipe.stage / "network",
     )
 
 
@@ -95,19 +118,32 @@ class Rows:
         classes: How many there are, in these rows or others.
     """
 
-    numbered: Csr
-    raw: Csr | None
+    numbered: View
+    raw: View | None
     y: np.ndarray
     weight: np.ndarray
     features: int
     d: int
     classes: int
 
+    @property
+    def columns(self) -> int:
+        """Scores for each row."""
+        return 1 if self.classes == 2 else self.classes
+
     def take(self, rows: np.ndarray) -> "Rows":
-        numbered, raw = self.numbered.take(rows), self.raw and self.raw.take(rows)
+        numbered, raw = self.numbered.subset(rows), self.raw and self.raw.subset(rows)
         return dataclasses.replace(
             self, numbered=numbered, raw=raw, y=self.y[rows], weight=self.weight[rows]
         )
+
+
+class Trained(NamedTuple):
+    """A network, its history, and its `[n, columns]` scores on any held-out rows."""
+
+    network: Network
+    history: History
+    scores: np.ndarray | None
 
 
 class Members:
@@ -117,49 +153,68 @@ class Members:
         self._rows, self._held = rows, held
         self.weighting = functools.cache(Statistics(rows.numbered, rows.y, rows.features).weighting)
 
-    def _view(self, name: str, rows: Rows | None) -> Csr:
-        assert rows is not None
-        return rows.raw if name == "raw" and rows.raw else self.weighting(name)(rows.numbered)
+    def kept_weighting(self, name: str, stage: Stage) -> Weighting:
+        return Weighting(*(stage / name).once(lambda: dataclasses.astuple(self.weighting(name))))
 
-    def network(self, recipe: Recipe, label: str) -> tuple[Network, History]:
-        rows = self._rows
-        network = recipe.architecture.build(
-            rows.d, 1 if rows.classes == 2 else rows.classes, recipe.seed, recipe.kernel_init
-        )
-        X: Any = self._view(recipe.weighting, rows)
-        if isinstance(network.projection, FixedProjection):
-            X = network.projection.fit(X)
-        validate = None
-        if self._held:
-            prepared = network.prepare(self._view(recipe.weighting, self._held))
-            validate = functools.partial(_validation_metrics, prepared, self._held)
+    def network(self, recipe: Recipe, label: str) -> Trained:
+        rows, held, validate = self._rows, self._held, None
+        network = recipe.architecture.build(rows.d, rows.columns, recipe.seed, recipe.kernel_init)
+        X, *X_held = self._inputs(network, recipe)
+        if held:
+            validate = functools.partial(_validation_metrics, X_held[0], held)
         size, dropout = recipe.batch_size, recipe.feature_dropout
         batches = Batches(
             X, rows.y, rows.weight, d=rows.d, size=size, dropout=dropout, seed=recipe.seed
         )
-        return network, optimize(network, batches, recipe, validate, label)
+        history = optimize(network, batches, recipe, validate, label)
+        return Trained(network, history, Scorer.of(network).streaming(X_held[0]) if held else None)
 
-    def network_scores(self, network: Network, weighting: str) -> np.ndarray:
-        """`[n, columns]` for the held-out rows."""
-        return Scorer.of(network)(network.prepare(self._view(weighting, self._held)))
+    def _inputs(self, network: Network, recipe: Recipe) -> Sequence[Source]:
+        """The training rows, then any held-out ones, as `network` takes them."""
+        parts = filter(None, (self._rows, self._held))
+        if recipe.weighting == "raw":
+            views = [part.raw for part in parts if part.raw]
+        else:
+            weighting = self.kept_weighting(recipe.weighting, recipe.stage)
+            views = [part.numbered.mapped(weighting).stored() for part in parts]
+        if not isinstance(layer := network.projection, FixedProjection):
+            return views
+        inputs = [Projected(layer, view) for view in views]
+        layer.adopt(moments := Moments(*(recipe.stage / "moments").once(inputs[0].measure)))
+        for projected in inputs:
+            projected.moments = moments
+        return inputs
 
-    def linear(self, weighting: str, C: float) -> Linear:
-        return Linear(weighting, C, np.hstack(list(self._solve(weighting, [C]))))
+    def linear(self, weighting: str, C: float) -> np.ndarray:
+        """`[features + 1, columns]` weights."""
+        return np.hstack(list(self._solve(weighting, [C])))
 
-    def linear_scores(self, weighting: str, C: Sequence[float]) -> np.ndarray:
-        """`[len(C), n, columns]` for the held-out rows."""
-        X = self._view(weighting, self._held)
-        scores = np.hstack([svm.scores(X, w) for w in self._solve(weighting, C)])
-        return scores.reshape(X.n, len(C), -1).swapaxes(0, 1)
+    def linear_path(
+        self, weighting: str, C: Sequence[float]
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """`[len(C), n, columns]` held-out scores, and each C's weights if one solve found all."""
+        assert self._held is not None
+        X, scores = self._held.numbered.mapped(self.weighting(weighting)).stored(), []
+        for w in self._solve(weighting, C):
+            scores.append(np.concatenate([svm.scores(block, w) for _, block in X.blocks()]))
+        weights = np.hsplit(w, len(C)) if len(scores) == 1 else []
+        return np.hstack(scores).reshape(len(X), len(C), -1).swapaxes(0, 1), weights
 
     def _solve(self, weighting: str, C: Sequence[float]) -> Iterator[np.ndarray]:
-        X, rows = self._view(weighting, self._rows), self._rows
+        rows = self._rows
+        X = rows.numbered.mapped(self.weighting(weighting)).stored()
         return svm.solve(X, rows.y, rows.weight, d=rows.features, classes=rows.classes, C=C)
 
 
-def _validation_metrics(prepared: Any, held: Rows, network: Network) -> Metrics:
+def split(rows: Rows, folds: list[np.ndarray]) -> tuple[list[Members], Rows]:
+    """A trial that holds out each fold, and the rows of all folds."""
+    trials = [Members(rows.take(np.delete(np.arange(len(rows.y)), f)), rows.take(f)) for f in folds]
+    return trials, rows.take(np.concatenate(folds))
+
+
+def _validation_metrics(prepared: Source, held: Rows, network: Network) -> Metrics:
     """The loss is taken after calibration, so that growing confidence alone does not stop a run."""
-    scores = Scorer.of(network)(prepared)[None]
+    scores = Scorer.of(network).streaming(prepared)[None]
     if not np.isfinite(scores).all():
         return {"validation_loss": np.nan}
     blend, loss = fit_blend(scores, held.y, held.weight, np.ones(1))

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 import jax.numpy as jnp
 import numpy as np
 
+from rp_jax.data.cache import scratch
+from rp_jax.data.view import View
 from rp_jax.host.lanes import LANES, count, fma, load, splat, store
 from rp_jax.host.runtime import aligned_empty, kernel
 from rp_jax.sparse import Csr
@@ -22,27 +24,29 @@ _CHEAP = 10**7  # nonzeros visited; small inputs may take more passes, up to thi
 @kernel
 def _descend(
     X: Csr,
-    order: np.ndarray,
-    signs: np.ndarray,
-    costs: np.ndarray,
+    rows: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    problems: np.ndarray,
     alpha: np.ndarray,
     w: np.ndarray,
     tolerance: float,
 ) -> int:
-    """One pass. The last row of `w` is the bias. Returns how many gradients were not yet small."""
+    """A pass over `X`, which holds `rows`. Returns how many gradients were not yet small.
+
+    `problems` has each lane's C, then its class. The last row of `w` is the bias.
+    """
     bias_at, unsettled = (len(w) - 1) * LANES, 0
-    for row in order:
-        ids = X.ids[X.indptr[row] : X.indptr[row + 1]]
-        values = X.values[X.indptr[row] : X.indptr[row + 1]]
+    C, label = load(problems, 0), load(problems, LANES)
+    for i, row in enumerate(rows):
+        ids = X.ids[X.indptr[i] : X.indptr[i + 1]]
+        values = X.values[X.indptr[i] : X.indptr[i + 1]]
         score, square = load(w, bias_at), np.float32(1)
         for j in range(len(ids)):
             score = fma(splat(values[j]), load(w, ids[j] * LANES), score)
             square += values[j] * values[j]
-        sign, ridge, old = (
-            load(signs, row * LANES),
-            load(costs, row * LANES),
-            load(alpha, row * LANES),
-        )
+        sign = jnp.where(label == y[row], splat(np.float32(1)), -1.0)
+        ridge, old = splat(np.float32(0.5)) / (C * weight[row]), load(alpha, row * LANES)
         curvature = ridge + square
         new = old - (sign * score - 1.0 + ridge * old) / curvature
         new = jnp.where(new > 0.0, new, 0.0)
@@ -57,23 +61,25 @@ def _descend(
     return unsettled
 
 
-def _solve(X: Csr, d: int, positive: np.ndarray, C: np.ndarray) -> np.ndarray:
-    """`[d + 1, problems]` from `[n, problems]` labels and costs, for at most `LANES` problems."""
-    spare = ((0, 0), (0, LANES - C.shape[1]))
-    signs = np.pad(np.where(positive, 1, -1), spare, "edge").astype(np.float32, order="C")
-    ridges = np.pad(0.5 / C, spare, "edge").astype(np.float32, order="C")
-    alpha, w = np.zeros_like(signs), aligned_empty((d + 1, LANES), np.dtype(np.float32))
+def _solve(X: View, y: np.ndarray, weight: np.ndarray, d: int, problems: np.ndarray) -> np.ndarray:
+    """`[d + 1, problems]` for at most `LANES` pairs of C and class."""
+    spare = ((0, LANES - len(problems)), (0, 0))
+    lanes = np.pad(problems, spare, "edge").T.astype(np.float32, order="C")
+    alpha, w = scratch((len(X), LANES)), aligned_empty((d + 1, LANES), np.dtype(np.float32))
     w[:] = 0
     rng = np.random.default_rng(0)
-    for _ in range(max(_MOST_PASSES, min(1000, _CHEAP // (X.nnz + X.n)))):
-        unsettled = _descend(X, rng.permutation(X.n), signs, ridges, alpha, w, _TOLERANCE)
-        if unsettled <= X.n * LANES // 200:
+    for _ in range(max(_MOST_PASSES, min(1000, _CHEAP // (X.nnz + len(X))))):
+        unsettled = sum(
+            _descend(block, rows, y, weight, lanes, alpha, w, _TOLERANCE)
+            for rows, block in X.blocks(rng.permutation(len(X)))
+        )
+        if unsettled <= len(X) * LANES // 200:
             break
-    return np.ascontiguousarray(w[:, : C.shape[1]])
+    return w[:, : len(problems)]
 
 
 def solve(
-    X: Csr, y: np.ndarray, weight: np.ndarray, *, d: int, classes: int, C: Sequence[float]
+    X: View, y: np.ndarray, weight: np.ndarray, *, d: int, classes: int, C: Sequence[float]
 ) -> Iterator[np.ndarray]:
     """Minimises ‖w‖²/2 + C Σ weight · max(0, 1 - y w·(x, 1))², each class against the rest.
 
@@ -90,8 +96,7 @@ def solve(
     """
     problems = np.array([(c, label) for c in C for label in range(classes == 2, classes)])
     for start in range(0, len(problems), LANES):
-        cost, label = problems[start : start + LANES].T
-        yield _solve(X, d, y[:, None] == label, weight[:, None] * cost)
+        yield _solve(X, y, weight, d, problems[start : start + LANES])
 
 
 @kernel

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+import scipy.special
 from flax import nnx
 
 from rp_jax.classifier import labels
 from rp_jax.classifier.architecture import Scorer
 from rp_jax.classifier.blend import Blend
-from rp_jax.classifier.members import Recipe, optimize
+from rp_jax.classifier.members import Recipe, check_room, optimize
 from rp_jax.classifier.model import Predictor, Scores
 from rp_jax.data.batching import Batches
 from rp_jax.data.dataset import Images, ImageSet
@@ -99,17 +100,18 @@ def train(
         x, indices = np.delete(x, folds[0], axis=0), np.delete(indices, folds[0])
     if architecture.kind == "resnet" and x.ndim != 4:
         raise InputError(f"{name}: a ResNet needs [n, height, width, channels], got {x.shape}")
+    check_room(lambda: architecture.build(x.shape[1:], len(classes), 0), recipe)
     network = architecture.build(x.shape[1:], len(classes), recipe.seed, recipe.kernel_init)
     is_binary = architecture.kind == "dbn" and architecture.visible == "binary"
     pixels = network.pixels if architecture.kind == "resnet" else network.projection
     pixels.fit(x, centre=not is_binary)
 
     def measure(network: Any) -> Metrics:
-        model, metrics = ImageClassifier(classes, x.shape[1:], architecture, network), {}
+        scorer, metrics = Scorer(network, len(classes)), {}
         for part, images in (("validation", held), ("test", data.test)):
             if images is not None:
                 truth = labels.class_indices(classes, images.y, images.name)
-                log_p = model.predict_log_proba(images.x)
+                log_p = scipy.special.log_softmax(scorer.streaming(images.x).astype(float), axis=1)
                 metrics[f"{part}_loss"] = -float(log_p[np.arange(len(truth)), truth].mean())
                 metrics[f"{part}_error"] = float(np.mean(log_p.argmax(axis=1) != truth))
         return metrics

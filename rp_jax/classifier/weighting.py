@@ -1,11 +1,13 @@
 """Rescaling features and rows before a model sees them."""
 
+import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse
 
+from rp_jax.data.view import View
 from rp_jax.host.runtime import kernel
 from rp_jax.sparse import Csr
 
@@ -17,7 +19,8 @@ WEIGHTINGS = ("plain", "standard", *FOR_COUNTS)
 _OUTLIER = 30  # times the usual size of a value, above which a feature is in other units
 
 
-class Weighting(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Weighting:
     """Maps a stored value x of feature j to `scale[j]` (x - `center[j]`).
 
     For `counts`, x is first replaced by its signed square root, and rows end with unit length.
@@ -27,8 +30,12 @@ class Weighting(NamedTuple):
     scale: np.ndarray
     counts: bool
 
+    @functools.cached_property
+    def _centred(self) -> np.ndarray:
+        return np.flatnonzero(self.center)
+
     def __call__(self, X: Csr) -> Csr:
-        X = _storing(X.trimmed(), np.flatnonzero(self.center), len(self.scale))
+        X = _storing(X.trimmed(), self._centred, len(self.scale))
         return X._replace(values=_weigh(X, self.center, self.scale, self.counts))
 
 
@@ -61,58 +68,66 @@ def _weigh(X: Csr, center: np.ndarray, scale: np.ndarray, counts: bool) -> np.nd
     return out
 
 
-def looks_like_counts(X: Csr, d: int) -> bool:
+def looks_like_counts(X: View, d: int) -> bool:
     """Whether rows are sparse and non-negative, as bags of words are, and not measurements."""
-    return X.nnz < 0.05 * X.n * d and X.trimmed().values.min(initial=0) >= 0
+    return X.nnz < 0.05 * len(X) * d and all(x.values.min(initial=0) >= 0 for _, x in X.blocks())
 
 
 class Statistics:
     """What the weightings need to know about training rows `X` with class indices `y`."""
 
-    def __init__(self, X: Csr, y: np.ndarray, d: int) -> None:
-        self._X, self._y, self._d = X.trimmed(), y, d
-        self._rows_with = np.bincount(self._X.ids, minlength=d)
+    def __init__(self, X: View, y: np.ndarray, d: int) -> None:
+        self._X, self._y, self._d = X, y, d
 
     def weighting(self, name: str) -> Weighting:
         """One of `WEIGHTINGS`. Each gives rows a mean square length of 1, and unseen features 0."""
-        seen, center = self._rows_with > 0, np.zeros(0, np.float32)
+        n, seen, center = len(self._X), self._rows_with > 0, np.zeros(0, np.float32)
         if name in FOR_COUNTS:
-            idf = np.log((1 + self._X.n) / (1 + self._rows_with)) + 1
-            scale = idf ** FOR_COUNTS[name][0] * self._log_count_ratio ** FOR_COUNTS[name][1]
+            idf_power, ratio_power = FOR_COUNTS[name]
+            scale = (np.log((1 + n) / (1 + self._rows_with)) + 1) ** idf_power
+            if ratio_power:
+                scale *= self._log_count_ratio**ratio_power
             usual = np.median(self._size[seen]) if seen.any() else 1
             scale /= np.sqrt(np.where(self._size > _OUTLIER * usual, self._size / usual, 1))
             return Weighting(center, (scale * seen).astype(np.float32), counts=True)
         size, scale = self._size, seen.astype(float)
         if name == "standard":
             # Only a feature that every row stores can be centred without filling in its zeros.
-            mean = self._mean_of(self._X.values)
-            center = np.where(self._rows_with == self._X.n, mean, 0).astype(np.float32)
-            size = self._root_mean_square(self._X.values - center[self._X.ids].astype(float))
+            mean = self._mean_of(lambda X: X.values.astype(float))
+            center = np.where(self._rows_with == n, mean, 0).astype(np.float32)
+            size = np.sqrt(self._mean_of(lambda X: (X.values - center[X.ids].astype(float)) ** 2))
             np.divide(1, size, out=scale, where=size > 0)
-        length = np.sqrt(np.sum((size * scale) ** 2 * self._rows_with) / self._X.n) or 1
+        length = np.sqrt(np.sum((size * scale) ** 2 * self._rows_with) / n) or 1
         return Weighting(center, np.minimum(scale / length, 1e38).astype(np.float32), counts=False)
 
-    def _mean_of(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self._X.ids, values, self._d) / np.maximum(self._rows_with, 1)
+    def _sum_of(self, term: Callable[[Csr], np.ndarray | float], X: View) -> np.ndarray:
+        """For each feature, over its nonzeros in `X`."""
+        sums = np.zeros(self._d)
+        for _, block in X.blocks():
+            np.add.at(sums, block.ids, term(block))
+        return sums
 
-    def _root_mean_square(self, values: np.ndarray) -> np.ndarray:
-        return np.sqrt(self._mean_of(np.square(values, dtype=float)))
+    def _mean_of(self, term: Callable[[Csr], np.ndarray]) -> np.ndarray:
+        return self._sum_of(term, self._X) / np.maximum(self._rows_with, 1)
+
+    @functools.cached_property
+    def _rows_with(self) -> np.ndarray:
+        return self._sum_of(lambda _: 1.0, self._X)
 
     @functools.cached_property
     def _size(self) -> np.ndarray:
         """How large each feature's nonzeros are."""
-        return self._root_mean_square(self._X.values)
+        return np.sqrt(self._mean_of(lambda X: np.square(X.values, dtype=float)))
 
     @functools.cached_property
     def _log_count_ratio(self) -> np.ndarray:
         """|log p(j | +) - log p(j | -)| of Wang and Manning (2012); else the classes' spread."""
         classes, total, squares = np.unique(self._y), np.zeros(self._d), np.zeros(self._d)
         for label in classes:
-            ids = self._X.take(np.flatnonzero(self._y == label)).ids
+            counts = self._sum_of(lambda _: 1.0, self._X.subset(np.flatnonzero(self._y == label)))
             # Smoothing in proportion to a class's size, or rare features all favour small classes.
-            smoothing = (len(ids) + 1) * len(classes) / (self._X.nnz + 1)
-            counts = np.bincount(ids, minlength=self._d) + smoothing
-            log_p = np.log(counts / counts.sum())
+            counts += (counts.sum() + 1) * len(classes) / (self._X.nnz + 1)
+            log_p = np.log(counts / counts.sum(), out=counts)
             total += log_p
             squares += log_p**2
         return 2 * np.sqrt(np.maximum(squares / len(classes) - (total / len(classes)) ** 2, 0))

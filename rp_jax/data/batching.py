@@ -1,15 +1,25 @@
 """Host rows to batches of a few fixed shapes."""
 
-import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from rp_jax import devices, hashing
 from rp_jax.data.ids import distinct_ids
+from rp_jax.data.view import View
 from rp_jax.sparse import Csr, GroupedRows, SparseRows, bucket, padded
 
 _MOST_ROWS, _MOST_NONZEROS = 1024, 1 << 17  # of a batch for prediction
+
+
+class Source(Protocol):
+    """Rows by number: a `View` gives sparse ones, and anything else an array."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: Any, /) -> Any: ...
 
 
 class Batch(NamedTuple):
@@ -21,15 +31,15 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    """Shuffled training batches of equal size.
+    """Shuffled training batches of equal size, the same on any number of devices and hosts.
 
     The few rows left over sit the epoch out. Padding them to a batch would skew BatchNorm.
 
     Args:
-        X: Dense `[n, d]` rows, or sparse ones.
+        X: The rows.
         y: Class indices.
         weight: Each row's weight in the loss.
-        d: The width of the rows.
+        d: The width of sparse rows.
         size: Rows in a batch, if there are that many.
         dropout: The share of sparse rows' nonzeros to leave out. Done here, it saves their work.
         seed: With the epoch, it fixes the order and the dropout.
@@ -37,7 +47,7 @@ class Batches:
 
     def __init__(
         self,
-        X: Csr | np.ndarray,
+        X: Source,
         y: np.ndarray,
         weight: np.ndarray,
         *,
@@ -46,38 +56,48 @@ class Batches:
         dropout: float = 0.0,
         seed: int,
     ) -> None:
-        self._X, self._y, self._weight = X, y.astype(np.int32), weight.astype(np.float32)
+        self._X, self._y, self._weight = X, np.asarray(y, np.int32), np.asarray(weight, np.float32)
         self._shape, self._dropout, self._seed = (min(size, len(y)), d), dropout, seed
-        if isinstance(X, Csr):
-            # Room for nearly every batch. A larger one doubles it, and compiles once more.
-            lengths, size = (1 - dropout) * np.diff(X.indptr), self._shape[0]
-            variance = lengths.var() * (1 - size / len(y)) + dropout * lengths.mean()
-            self._capacity = rounded(size * lengths.mean() + 4.5 * (size * variance) ** 0.5)
-            sample = [part.ids for _, part in itertools.islice(self._parts(0), 16)]
+        if isinstance(X, View) and devices.are_several():
+            self._capacity = _usual_nonzeros(X, devices.host_shares(self._shape[0])[0].stop, 0)
+        elif isinstance(X, View):
+            self._capacity = _usual_nonzeros(X, self._shape[0], dropout)
+            sample = [self._read(rows, 0).ids for rows in self._order(0)[:16]]
             share = sum(len(distinct_ids(ids)[0]) for ids in sample) / max(sum(map(len, sample)), 1)
             self._distinct = min(d, self._capacity, rounded(1.05 * share * self._capacity + 64))
 
     def __len__(self) -> int:
         return len(self._y) // self._shape[0]
 
-    def epoch(self, epoch: int) -> Iterator[Batch]:
-        for rows, x in self._parts(epoch):
-            yield Batch(
-                self._grouped(x) if isinstance(x, Csr) else x, self._y[rows], self._weight[rows]
-            )
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
+        """The epoch's batches from number `start` on. The step passes each through `assembled`."""
+        for rows in self._order(epoch)[start:]:
+            labels = self._y[rows], self._weight[rows]
+            if devices.are_several():
+                yield Batch(devices.divided(self._share(rows, epoch)), *devices.replicated(labels))
+                continue
+            x = self._read(rows, epoch)
+            batch = Batch(self._grouped(x) if isinstance(x, Csr) else x, *labels)
+            yield batch if jax.default_backend() == "cpu" else jax.device_put(batch)
 
-    def _parts(self, epoch: int) -> Iterator[tuple[np.ndarray, Any]]:
-        rng = np.random.default_rng([self._seed, epoch])
-        for rows in rng.permutation(len(self._y))[: len(self) * self._shape[0]].reshape(
-            len(self), -1
-        ):
-            x = self._X.take(rows) if isinstance(self._X, Csr) else self._X[rows]
-            if self._dropout and isinstance(x, Csr):
-                x = x.keep(rng.random(x.nnz, np.float32) >= self._dropout)
-                x.values[:] /= 1 - self._dropout
-            yield rows, x
+    def _order(self, epoch: int) -> np.ndarray:
+        order = np.random.default_rng([self._seed, epoch]).permutation(len(self._y))
+        return order[: len(self) * self._shape[0]].reshape(len(self), -1)
+
+    def _read(self, rows: np.ndarray, epoch: int) -> Any:
+        x = self._X[rows]
+        if not (self._dropout and isinstance(x, Csr)):
+            return x
+        # By hash, so that it depends neither on the batches before nor on who reads the row.
+        words: Any = [np.array(a, np.uint32) for a in ([self._seed, epoch], rows, [0])]
+        key: Any = [np.repeat(word, np.diff(x.indptr)) for word in hashing.row_key(*words)]
+        ids: Any = x.ids.astype(np.uint32)
+        x = x.keep(np.asarray(hashing.bits(key, ids)) >= int(self._dropout * 2**32))
+        x.values[:] /= 1 - self._dropout
+        return x
 
     def _grouped(self, X: Csr) -> GroupedRows:
+        """Room for nearly every batch. A larger one doubles it, and compiles once more."""
         distinct, inverse = distinct_ids(X.ids)
         growth = max(bucket(X.nnz, self._capacity) // self._capacity,
                      bucket(len(distinct), self._distinct) // self._distinct)  # fmt: skip
@@ -88,6 +108,39 @@ class Batches:
             padded(inverse, capacity, room),
         )
         return GroupedRows(x.rows, x.ids, x.values, x.shape, *groups)
+
+    def _share(self, rows: np.ndarray, epoch: int) -> Any:
+        """This host's rows of a batch, padded to a size on which all hosts agree unasked."""
+        shares = devices.host_shares(len(rows))
+        mine = shares[jax.process_index()]
+        x = self._read(rows[mine], epoch)
+        if not isinstance(self._X, View):
+            return padded(x, mine.stop - mine.start, 0)
+        most = max(int(self._X.lengths(rows[share]).sum()) for share in shares)
+        capacity = bucket(most, self._capacity + -self._capacity % jax.local_device_count())
+        share = SparseRows.pad(x, self._shape, capacity)
+        return share.replace(rows=np.minimum(share.rows + mine.start, len(rows)))  # type: ignore[attr-defined]
+
+
+def assembled(batch: Batch) -> Batch:
+    """Under `jit`, makes one batch of the hosts' shares. Only its nonzeros cross the network."""
+    if not devices.are_several():
+        return batch
+    if isinstance(batch.x, SparseRows):
+        x = devices.keep_whole(batch.x)
+        room, d = min(len(x.ids), x.shape[1] + 1), x.shape[1]
+        distinct, inverse = jnp.unique(x.ids, return_inverse=True, size=room, fill_value=d)
+        x = GroupedRows(x.rows, x.ids, x.values, x.shape, *devices.keep_whole((distinct, inverse)))
+    else:
+        x = devices.keep_divided(batch.x[: len(batch.y)])
+    return Batch(x, *devices.keep_divided((batch.y, batch.weight)))
+
+
+def _usual_nonzeros(X: View, size: int, dropout: float) -> int:
+    """What all but a few in a million batches of `size` rows stay within."""
+    lengths = (1 - dropout) * X.lengths()
+    variance = lengths.var() * max(1 - size / len(X), 0) + dropout * lengths.mean()
+    return rounded(size * lengths.mean() + 4.5 * (size * variance) ** 0.5)
 
 
 def rounded(size: float) -> int:

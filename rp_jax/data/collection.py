@@ -43,7 +43,7 @@ def benchmark(name: str, *, path: str, mirror: str) -> Dataset:
         for i, (file, rows) in enumerate(release.files.items())
     ]
     for X, _, source in parts:
-        if (largest := X.ids.max(initial=0)) > release.features:
+        if (largest := X.source.ids.max(initial=0)) > release.features:
             raise InputError(f"{source} has id {largest}; {name} has {release.features:,} features")
     train, test = parts if len(parts) == 2 else _split(parts[0])
     return Dataset(train, test, release.features + 1)
@@ -59,15 +59,15 @@ def _local(path: Path, file: str, *, is_first: bool) -> Path:
 
 def _downloaded(file: str, rows: int, mirror: str) -> Examples:
     def checked(path: Path) -> Examples:
-        if (examples := read(path)).X.n != rows:
-            raise InputError(f"{path} has {examples.X.n:,} rows, not the paper's {rows:,}")
+        if len((examples := read(path)).y) != rows:
+            raise InputError(f"{path} has {len(examples.y):,} rows, not the paper's {rows:,}")
         return examples._replace(name=file)
 
     return fetch(mirror or _FOLDER, file, checked)
 
 
 def _split(examples: Examples) -> list[Examples]:
-    X, y, name = examples
+    n = len(examples.y)
     # NumPy promises this legacy generator's stream for good.
-    parts = map(np.sort, np.split(np.random.RandomState(0).permutation(X.n), [X.n * 4 // 5]))
-    return [Examples(X.take(rows), y[rows], name) for rows in parts]
+    parts = map(np.sort, np.split(np.random.RandomState(0).permutation(n), [n * 4 // 5]))
+    return [examples.subset(rows) for rows in parts]

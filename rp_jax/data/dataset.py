@@ -2,11 +2,12 @@
 
 import dataclasses
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from rp_jax.data.view import View
 from rp_jax.errors import InputError
 from rp_jax.sparse import Csr
 
@@ -14,9 +15,22 @@ from rp_jax.sparse import Csr
 class Examples(NamedTuple):
     """Rows, their labels as the user wrote them, and a name for error messages."""
 
-    X: Csr
+    X: View
     y: np.ndarray
     name: str
+
+    def subset(self, rows: np.ndarray | slice) -> "Examples":
+        return Examples(self.X.subset(rows), self.y[rows], self.name)
+
+    def blocks(self) -> Iterator[tuple[Csr, np.ndarray]]:
+        return ((X, self.y[rows]) for rows, X in self.X.blocks())
+
+    def arrays(self) -> Iterator[np.ndarray]:
+        """The row pointers, ids, values and labels, one after another in pieces."""
+        yield np.cumsum(np.r_[0, self.X.lengths()])
+        yield from (X.ids for X, _ in self.blocks())
+        yield from (X.values for X, _ in self.blocks())
+        yield self.y
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +44,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """Changes when the contents do."""
         parts = filter(None, (self.train, self.test))
-        return _checksum(array for X, y, _ in parts for array in (*X.trimmed(), y))
+        return _checksum(array for part in parts for array in part.arrays())
 
 
 class Images(NamedTuple):
@@ -39,6 +53,9 @@ class Images(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     name: str
+
+    def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        yield self.x, self.y
 
     @classmethod
     def checked(cls, x: np.ndarray, y: np.ndarray, name: str) -> "Images":

@@ -9,7 +9,7 @@ from typing import TypeVar
 import filelock
 import pooch
 
-from rp_jax.errors import InputError
+from rp_jax.errors import InputError, NoRoomError
 
 T = TypeVar("T")
 
@@ -24,26 +24,33 @@ def cache_folder() -> Path:
 def fetch(folder: str, name: str, read: Callable[[Path], T]) -> T:
     """Returns `read` of the cached file `name`, first downloading it from `folder` if need be.
 
-    There are no published checksums, so a download takes its name only once `read` has accepted it.
+    There are no published checksums, so a download is kept only if `read` accepts it.
     """
     url, path = f"{folder.rstrip('/')}/{name}", cache_folder() / name
+    partial, unchecked = (path.with_name(f"{state}-{name}") for state in ("partial", "unchecked"))
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{path}.lock"):
-        if path.exists():
+        if path.exists() and not unchecked.exists():
             return read(path)
-        partial = path.with_name(f"partial-{name}")
-        print(f"Downloading {url}", file=sys.stderr)
         try:
-            pooch.HTTPDownloader(progressbar=True, timeout=_TIMEOUTS)(url, str(partial), None)
-            result = read(partial)
-            partial.replace(path)
-            return result
+            if not path.exists():
+                print(f"Downloading {url}", file=sys.stderr)
+                pooch.HTTPDownloader(progressbar=True, timeout=_TIMEOUTS)(url, str(partial), None)
+                unchecked.touch()
+                partial.replace(path)  # now, since the cache of rows goes by the file's name
+            result = read(path)
+        except NoRoomError:
+            raise
         except (OSError, InputError) as error:
-            cause = error if isinstance(error, InputError) else type(error).__name__
+            for file in (path, unchecked):
+                file.unlink(missing_ok=True)
+            cause = error if isinstance(error, InputError) else error.strerror
             raise InputError(
-                f"could not download {url} ({cause}). Put that file at {path}, or give a copy with "
-                "--config.data.path=PATH. For a demo that needs no network, run: "
-                "python -m rp_jax.main --config=configs/demo.py"
+                f"could not download {url} ({cause or type(error).__name__}). Put that file at "
+                f"{path}, or give a copy with --config.data.path=PATH. For a demo that needs no "
+                "network, run: python -m rp_jax.main --config=configs/demo.py"
             ) from None
         finally:
             partial.unlink(missing_ok=True)
+        unchecked.unlink()
+        return result

@@ -1,5 +1,6 @@
 """A user's rows, from a file in any format we read or from an array."""
 
+import functools
 import os
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from rp_jax.data.cache import cached
 from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.data.libsvm import Block, joined, reading, stream_libsvm
+from rp_jax.data.view import View
 from rp_jax.errors import InputError
 from rp_jax.sparse import Csr, check_real, check_rows
 
@@ -42,7 +45,7 @@ def stream(
     Without `y`, the labels are in NAME.labels.npy beside the file.
     With `dense`, blocks of a dense array stay as they are, unchecked.
     """
-    if Path(path).suffix.lower() not in (".npy", ".npz"):
+    if not _is_array(path):
         yield from stream_libsvm(path, need_labels=need_labels)
         return
     X, y = _arrays(Path(path), part)
@@ -116,8 +119,15 @@ def _first_of(stored: Any, names: tuple[str, ...], suffix: str) -> np.ndarray | 
 
 
 def read(path: str | os.PathLike[str], part: str = "test") -> Examples:
-    """All the labelled rows of a file."""
-    return Examples(*joined(list(stream(str(path), need_labels=True, part=part))), str(path))
+    """All the labelled rows of a file, through the cache."""
+    name = str(path)
+    parse = functools.partial(stream, name, need_labels=True, part=part)
+    X, y = cached(files_read(name), part if _is_array(name) else "", parse)
+    return Examples(View(X), y, name)
+
+
+def _is_array(path: str) -> bool:
+    return Path(path).suffix.lower() in (".npy", ".npz")
 
 
 def own_files(train: str, test: str) -> Dataset:

@@ -1,12 +1,15 @@
 """Numbering the distinct ids of sparse rows, with a hash table. Memory follows the ids seen."""
 
 import functools
+from collections.abc import Iterable
 
 import numpy as np
 
 from rp_jax.host.lanes import inline
 from rp_jax.host.runtime import kernel
 from rp_jax.sparse import Csr
+
+_NONE = np.zeros(0, np.int64)
 
 
 @inline
@@ -31,20 +34,31 @@ def _table(distinct: np.ndarray, room: int) -> np.ndarray:
 
 
 @kernel
-def distinct_ids(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique(ids, return_inverse=True)`, but in order of first appearance."""
-    distinct, inverse, count = np.empty(len(ids), np.int64), np.empty(len(ids), np.int32), 0
-    table = _table(distinct[:0], min(len(ids), 1 << 16))
+def _extended(
+    table: np.ndarray, distinct: np.ndarray, count: int, ids: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, int, np.ndarray]:
+    """Adds `ids` to the first `count` of `distinct`. Returns those three, and each id's number."""
+    if count + len(ids) > len(distinct):
+        longer = np.empty(2 * count + len(ids), np.int64)
+        longer[:count] = distinct[:count]
+        distinct = longer
+    numbers = np.empty(len(ids), np.int32)
     for i, feature in enumerate(ids):
         at = _slot(table, distinct, feature)
-        inverse[i] = table[at]
+        numbers[i] = table[at]
         if table[at] < 0:
-            inverse[i] = table[at] = count
+            numbers[i] = table[at] = count
             distinct[count] = feature
             count += 1
             if 2 * count > len(table):
                 table = _table(distinct[:count], 2 * count)
-    return distinct[:count].copy(), inverse
+    return table, distinct, count, numbers
+
+
+def distinct_ids(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique(ids, return_inverse=True)`, but in order of first appearance."""
+    _, distinct, count, numbers = _extended(_table(_NONE, min(len(ids), 1 << 16)), _NONE, 0, ids)
+    return distinct[:count].copy(), numbers
 
 
 @kernel
@@ -60,6 +74,13 @@ class Vocabulary:
 
     def __init__(self, ids: np.ndarray) -> None:
         self.ids = ids
+
+    @classmethod
+    def of(cls, blocks: Iterable[Csr]) -> "Vocabulary":
+        table, distinct, count = _table(_NONE, 0), _NONE, 0
+        for X in blocks:
+            table, distinct, count, _ = _extended(table, distinct, count, X.trimmed().ids)
+        return cls(distinct[:count].copy())
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -15,6 +15,7 @@ from rp_jax.data.download import cache_folder
 from rp_jax.data.files import as_labels, as_rows
 from rp_jax.data.libsvm import reading
 from rp_jax.data.norb import norb
+from rp_jax.data.view import View
 from rp_jax.errors import InputError
 
 _INSTEAD = "or set data.path to an .npz with x_train, y_train, x_test and y_test"
@@ -36,7 +37,7 @@ def flattened(data: ImageSet) -> Dataset:
     """Each image as one row of its pixels."""
 
     def rows(x: np.ndarray, y: np.ndarray, name: str) -> Examples:
-        return Examples(as_rows(x.reshape(len(x), -1)), y, name)
+        return Examples(View(as_rows(x.reshape(len(x), -1))), y, name)
 
     return Dataset(rows(*data.train), rows(*data.test) if data.test else None, data.train.x[0].size)
 

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from rp_jax import room
 from rp_jax.data.dataset import Dataset, Examples
+from rp_jax.data.view import View
 from rp_jax.sparse import Csr
 
 
@@ -36,6 +38,8 @@ def synthetic(
         noise_std: That noise's spread. The paper gives neither value.
         seed: For the data alone.
     """
+    size = 16 * (rows * features * density + rows) + 8 * features
+    room.check_memory("the synthetic data", size, "lower synthetic.rows or synthetic.density")
     rng = np.random.default_rng(seed)
     X = random_pattern(rng, rows, features, density)
     y = rng.permutation(rows) % 2
@@ -43,5 +47,6 @@ def synthetic(
     shifted = is_significant[X.ids] & np.repeat(y == 1, np.diff(X.indptr))
     X.values[shifted] += rng.normal(noise_mean, noise_std, shifted.sum())
     cut = rows * 4 // 5  # The rows are in random order already.
-    train = Examples(X.between(0, cut), y[:cut], "synthetic training rows")
-    return Dataset(train, Examples(X.between(cut, rows), y[cut:], "synthetic test rows"), features)
+    train = Examples(View(X.between(0, cut)), y[:cut], "synthetic training rows")
+    test = Examples(View(X.between(cut, rows)), y[cut:], "synthetic test rows")
+    return Dataset(train, test, features)

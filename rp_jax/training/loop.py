@@ -1,8 +1,8 @@
 """The one training loop."""
 
+import dataclasses
 import math
 import sys
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,17 +12,22 @@ import numpy as np
 from flax import nnx
 from tqdm.auto import tqdm
 
+from rp_jax import devices
 from rp_jax.data.batching import Batches
 from rp_jax.errors import DivergedError
 from rp_jax.host.runtime import ahead
+from rp_jax.training.board import Board
+from rp_jax.training.checkpoints import Stage, filled, named
 from rp_jax.training.objectives import Objective
 from rp_jax.training.optimizers import Optimizer
-from rp_jax.training.step import begin, step
+from rp_jax.training.pace import Pace, stop
+from rp_jax.training.step import State, Trainer, begin, step
 
 Metrics = dict[str, float]
 
 _PROGRESS = 0.01  # the relative fall in validation loss that makes an epoch the new best
 _FEWEST_STEPS = 100  # without progress before stopping, however short the epochs
+_SHOWN_EVERY = 100  # steps, at the least, in a point of TensorBoard's batch loss
 
 
 class History(NamedTuple):
@@ -45,8 +50,9 @@ def fit(
     patience: int = 0,
     seed: int = 0,
     label: str | None = None,
+    stage: Stage | None = None,
 ) -> History:
-    """Trains `model` in place.
+    """Trains `model` in place, on all devices.
 
     Args:
         model: Any NNX module.
@@ -61,38 +67,137 @@ def fit(
             best epoch's weights. Zero runs every epoch and keeps the last.
         seed: For dropout and the choice of batches to update on.
         label: The progress bar's title, or `None` for silence.
+        stage: Where to keep checkpoints and TensorBoard's files, and to resume from.
     """
+    stage = stage or Stage()
+    saved = stage.latest() or {}
+    if "weights" in saved:
+        nnx.update(model, filled(nnx.state(model), saved["weights"]))
+        return History(*saved["history"])
     trainer, state = begin(
         model, objective, optimizer, sparse_optimizer, steps_per_epoch=len(batches), seed=seed
     )
-    curve: list[Metrics] = []
-    best, best_epoch, lowest, started = None, 0, math.inf, time.perf_counter()
+    run = _Run(trainer, state, stage, saved, len(batches))
+    del state, saved
+    at, total = run.at, epochs * len(batches)
     hidden = True if label is None else None  # tqdm takes None to mean "unless on a terminal"
-    with tqdm(desc=label, total=epochs * len(batches), leave=False, disable=hidden) as progress:
-        for epoch in range(1, epochs + 1):
+    progress = tqdm(desc=label, initial=run.steps, total=total, leave=False, disable=hidden)
+    with progress, run.pace.holding_signals():
+        for epoch in range(at.epoch, epochs + 1):
             updates = np.random.default_rng([seed, epoch, 1]).random(len(batches)) < update_share
-            for batch, update in zip(ahead(batches.epoch(epoch)), updates, strict=True):
-                state = step(trainer, state, batch, bool(update))
+            for batch in ahead(batches.epoch(epoch, at.batch)):
+                run.state = step(trainer, run.state, batch, bool(updates[at.batch]))
+                at.batch += 1
                 progress.update()
-            metrics = {"epoch": epoch, "train_loss": float(state.loss) / len(batches)}
-            state = state._replace(loss=jnp.zeros_like(state.loss))
-            metrics |= validate(trainer.model(state)) if validate else {}
-            if not all(map(math.isfinite, metrics.values())):
-                raise DivergedError(f"training diverged in epoch {epoch}; lower the learning rates")
-            curve.append(metrics | {"seconds": time.perf_counter() - started})
+                if run.pace.stepped():
+                    run.pause()
+            metrics = run.end_epoch(validate)
             _show(progress, label, metrics)
             if not (validate and patience):
-                best_epoch = epoch
-            elif metrics["validation_loss"] < (1 - _PROGRESS) * lowest:
-                best, best_epoch = _copy(nnx.state(trainer.model(state))), epoch
-                lowest = metrics["validation_loss"]
-            elif epoch - best_epoch >= max(patience, _FEWEST_STEPS / len(batches)):
+                at.best_epoch = epoch
+            elif metrics["validation_loss"] < (1 - _PROGRESS) * at.lowest:
+                run.best, at.best_epoch = _copy(nnx.state(run.model())), epoch
+                at.lowest = metrics["validation_loss"]
+            elif epoch - at.best_epoch >= max(patience, _FEWEST_STEPS / len(batches)):
                 break
-    nnx.update(model, nnx.state(trainer.model(state)) if best is None else best)
-    return History(curve, best_epoch)
+        weights, history = run.finish()
+    nnx.update(model, weights)
+    return history
+
+
+@dataclasses.dataclass
+class _Position:
+    """The epoch under way, the batches done in it, and what the epochs before it came to."""
+
+    epoch: int = 1
+    batch: int = 0
+    curve: list[Metrics] = dataclasses.field(default_factory=list)
+    best_epoch: int = 0
+    lowest: float = math.inf
+
+
+class _Run:
+    """All that a checkpoint holds, from `saved` if that is not empty."""
+
+    def __init__(
+        self, trainer: Trainer, state: State, stage: Stage, saved: dict[str, Any], batches: int
+    ) -> None:
+        self._trainer, self._stage, self._batches = trainer, stage, batches
+        self.at, self.best = _Position(**saved.get("position", {})), None
+        if saved:
+            restored = filled(state._replace(gradient=None), saved["state"])
+            state = restored._replace(gradient=state.gradient)
+            if saved["best"]:
+                self.best = filled(nnx.state(trainer.model(state)), saved["best"])
+        self._shown = self.at.batch, float(state.loss)
+        self.state = devices.replicated(state)
+        self.pace, self._board = Pace(stage), Board(stage, self.steps)
+        self._is_saved = bool(saved)
+        self._started = stage.clock() - saved.get("seconds", 0)
+
+    @property
+    def steps(self) -> int:
+        return (self.at.epoch - 1) * self._batches + self.at.batch
+
+    def model(self) -> Any:
+        return self._trainer.model(devices.local(self.state))
+
+    def pause(self) -> None:
+        loss, (batch, before) = float(devices.local(self.state.loss)), self._shown
+        self._check([loss])
+        if (count := self.at.batch - batch) >= _SHOWN_EVERY:
+            self._board.show(self.steps, {"batch_loss": (loss - before) / count})
+            self._shown = self.at.batch, loss
+        decision = self.pace.decide()
+        if decision.save:
+            with self.pace.saving():
+                self._save()
+        if decision.stop:
+            devices.wait_for_hosts()
+            if devices.is_leader():
+                print("\nSaved a checkpoint. The same command resumes from it.", file=sys.stderr)
+            stop(decision.stop)
+
+    def end_epoch(self, validate: Callable[[Any], Metrics] | None) -> Metrics:
+        metrics = {"train_loss": float(devices.local(self.state.loss)) / self._batches}
+        metrics |= validate(self.model()) if validate else {}
+        self._check(list(metrics.values()))
+        self._board.show(self.steps, metrics)
+        metrics = {"epoch": self.at.epoch} | metrics
+        self.at.curve.append(metrics | {"seconds": self._stage.clock() - self._started})
+        self.state = self.state._replace(loss=_zeroed(self.state.loss))
+        self.at.epoch, self.at.batch, self._shown = self.at.epoch + 1, 0, (0, 0.0)
+        return metrics
+
+    def finish(self) -> tuple[Any, History]:
+        weights = nnx.state(self.model()) if self.best is None else self.best
+        history = History(self.at.curve, self.at.best_epoch)
+        if self._is_saved or self.pace.has_unsaved_work:
+            self._stage.save({"weights": named(weights), "history": history})
+        return weights, history
+
+    def _save(self) -> None:
+        state = jax.device_get(named(devices.local(self.state._replace(gradient=None))))
+        self._check(list(state.values()))
+        position, seconds = dataclasses.asdict(self.at), self._stage.clock() - self._started
+        self._stage.save(
+            {"position": position, "seconds": seconds, "state": state, "best": named(self.best)}
+        )
+        self._is_saved = True
+
+    def _check(self, values: list[Any]) -> None:
+        if not all(np.isfinite(value).all() for value in values):
+            kept = (
+                f"; the last good checkpoint is in {self._stage.folder}" if self._is_saved else ""
+            )
+            raise DivergedError(
+                f"training diverged in epoch {self.at.epoch}; lower train.learning_rate and "
+                f"projection.learning_rate{', in another workdir' if kept else ''}{kept}"
+            )
 
 
 _copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))
+_zeroed = jax.jit(lambda x: x - x)  # on the devices that `x` is on
 
 
 def _show(progress: tqdm, label: str | None, metrics: Metrics) -> None:

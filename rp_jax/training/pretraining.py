@@ -10,6 +10,7 @@ from rp_jax.errors import DivergedError
 from rp_jax.layers import Fixed
 from rp_jax.models.mlp import Network, first_layer
 from rp_jax.models.rbm import RBM, Visible
+from rp_jax.training.checkpoints import Stage
 from rp_jax.training.loop import fit
 from rp_jax.training.optimizers import Optimizer
 
@@ -44,6 +45,7 @@ def pretrain(
     visible: Visible = "gaussian",
     seed: int = 0,
     verbose: bool = False,
+    stage: Stage | None = None,
 ) -> None:
     """Trains each hidden layer in place for `epochs`, from its present, small weights.
 
@@ -64,6 +66,7 @@ def pretrain(
                 epochs=epochs,
                 seed=seed + number,
                 label=f"Pretraining layer {number}" if verbose else None,
+                stage=stage and stage / f"rbm{number}",
             )
         except DivergedError:
             raise DivergedError(

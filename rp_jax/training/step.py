@@ -9,8 +9,8 @@ import optax
 from flax import nnx
 from jax import Array
 
-from rp_jax import hashing
-from rp_jax.data.batching import Batch
+from rp_jax import devices, hashing
+from rp_jax.data.batching import Batch, assembled
 from rp_jax.layers import FineTunedProjection, SparseParam
 from rp_jax.training.objectives import Objective
 from rp_jax.training.optimizers import Optimizer, put_rows, take_rows
@@ -94,6 +94,7 @@ def step(trainer: Trainer, state: State, batch: Batch, update_sparse: bool) -> S
     The model sees only those rows of its sparse weights that the batch touches, and only they are
     updated, so the cost does not depend on d. Without `update_sparse` they have no gradient either.
     """
+    batch = assembled(batch)
     layers = [
         m for _, m in nnx.iter_modules(trainer.model(state)) if isinstance(m, FineTunedProjection)
     ]
@@ -118,6 +119,7 @@ def step(trainer: Trainer, state: State, batch: Batch, update_sparse: bool) -> S
         sparse = _updated(sparse, grads[0], trainer.sparse_optimizer.at(epoch))
         state = state._replace(sparse=put_rows(state.sparse, rows, sparse))
     dense = _updated(state.dense, grads[1], trainer.optimizer.at(epoch))
-    return state._replace(
+    state = state._replace(
         dense=dense, gradient=grads[1], rest=rest, step=state.step + 1, loss=state.loss + loss
     )
+    return devices.keep_whole(state)

@@ -1,0 +1,79 @@
+"""Sparse rows that are read, and transformed, only as they are needed."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from rp_jax.host.runtime import ahead
+from rp_jax.sparse import Csr
+
+MOST_IN_MEMORY = 1 << 24
+"""Nonzeros of which training makes whole copies."""
+
+_BLOCK_NONZEROS = 1 << 19
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class View:
+    """Some rows of `source`, which may be memory-mapped, after some transforms.
+
+    Attributes:
+        source: All the rows.
+        rows: Which of them, in what order. `None` is all.
+        transforms: Each treats every row alone, and should make none longer.
+    """
+
+    source: Csr
+    rows: np.ndarray | None = None
+    transforms: tuple[Callable[[Csr], Csr], ...] = ()
+
+    def __len__(self) -> int:
+        return self.source.n if self.rows is None else len(self.rows)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Csr:
+        """A copy of these rows."""
+        X = self.source.take(self._in_source(rows))
+        for transform in self.transforms:
+            X = transform(X)
+        return X
+
+    def lengths(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The nonzeros in each row before any transform, found without reading them."""
+        rows = self._in_source(rows)
+        return self.source.indptr[1:][rows] - self.source.indptr[rows]
+
+    @functools.cached_property
+    def nnz(self) -> int:
+        return self.source.nnz if self.rows is None else int(self.lengths().sum())
+
+    @property
+    def is_large(self) -> bool:
+        return self.nnz > MOST_IN_MEMORY
+
+    def subset(self, rows: np.ndarray | slice) -> "View":
+        return dataclasses.replace(self, rows=self._in_source(rows))
+
+    def mapped(self, transform: Callable[[Csr], Csr]) -> "View":
+        return dataclasses.replace(self, transforms=(*self.transforms, transform))
+
+    def stored(self) -> "View":
+        """The same rows, transformed once and for all unless they are too many to hold."""
+        return self if self.is_large or not self.transforms else View(self[:])
+
+    def blocks(self, order: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Csr]]:
+        """All rows, or those in `order`, a few megabytes at a time, each block with its places."""
+        n = len(self if order is None else order)
+        step = max(1, _BLOCK_NONZEROS * len(self) // (self.nnz + len(self) + 1))
+        places = (
+            np.arange(i, min(i + step, n)) if order is None else order[i : i + step]
+            for i in range(0, n, step)
+        )
+        blocks = ((rows, self[rows]) for rows in places)
+        return ahead(blocks) if self.is_large else blocks
+
+    def _in_source(self, rows: np.ndarray | slice) -> np.ndarray:
+        if self.rows is not None:
+            return self.rows[rows]
+        return np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows

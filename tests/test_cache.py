@@ -1,0 +1,147 @@
+"""Rows on disk, and training on them without holding them."""
+
+import concurrent.futures
+import dataclasses
+import os
+import time
+
+import numpy as np
+import pytest
+from flax import nnx
+
+import rp_jax as rp
+from rp_jax import room
+from rp_jax.classifier.projected import Projected
+from rp_jax.data import cache, files, view
+from rp_jax.data.download import cache_folder
+from rp_jax.data.view import View
+from rp_jax.errors import NoRoomError
+from rp_jax.sparse import Csr
+from tests.support import documents, files_limited_to, libsvm_text, quick_config, random_rows
+
+X, Y = documents(600)
+
+
+@pytest.fixture
+def text(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "SMALLEST_CACHED", 1)
+    (path := tmp_path / "rows.svm").write_text(libsvm_text(X, Y))
+    return path
+
+
+@pytest.fixture
+def parses(monkeypatch):
+    calls, parse = [], files.stream_libsvm
+
+    def counted(path, **options):
+        calls.append(path)
+        time.sleep(0.05)
+        return parse(path, **options)
+
+    monkeypatch.setattr(files, "stream_libsvm", counted)
+    return calls
+
+
+def entries():
+    return [path for path in (cache_folder() / "rows").iterdir() if path.is_dir()]
+
+
+def test_text_is_parsed_once_even_by_two_runs_at_once(text, parses):
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        for examples in pool.map(files.read, [text] * 3):
+            assert (examples.X[:].to_scipy(600) != X).nnz == 0
+            np.testing.assert_array_equal(examples.y, Y)
+    assert len(parses) == 1
+    assert not (cache_folder() / "rows").stat().st_mode & 0o077
+
+
+def test_an_edit_that_keeps_the_size_and_time_is_noticed(text):
+    old, stat = files.read(text), text.stat()
+    time.sleep(0.02)
+    text.write_text("7" + text.read_text()[1:])
+    os.utime(text, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert (files.read(text).y[0], old.y[0], len(entries())) == (7, 0, 1)
+
+
+@pytest.mark.parametrize("name", ["index.json", "ids", "y.npy"])
+def test_a_half_written_entry_is_built_again(text, parses, name):
+    files.read(text)
+    os.truncate(entries()[0] / name, 40)
+    assert (files.read(text).X[:].to_scipy(600) != X).nnz == 0
+    assert len(parses) == 2
+
+
+def test_entries_of_deleted_and_of_bad_files_do_not_stay(text):
+    files.read(text)
+    text.unlink()
+    (bad := text.with_name("bad.svm")).write_text("1 1:1\n1 x\n")
+    with pytest.raises(rp.InputError, match=r"bad\.svm:2"):
+        files.read(bad)
+    assert entries() == []
+
+
+def test_ids_widen_when_a_late_block_needs_it():
+    blocks = [Csr(np.array([0, 2]), ids, np.ones(2, np.float32)) for ids in
+              (np.int32([1, 2**31 - 1]), np.int64([3, 2**62]), np.int32([4, 5]))]  # fmt: skip
+    rows, _ = cache.cached([], "", lambda: ((block, np.ones(1)) for block in blocks))
+    assert rows.ids.tolist() == [1, 2**31 - 1, 3, 2**62, 4, 5]
+
+
+def test_a_disk_that_is_too_small_or_fills_up(text, monkeypatch):
+    with files_limited_to(10_000), pytest.raises(NoRoomError, match="RP_JAX_DATA"):
+        files.read(text)
+    assert entries() == []
+    monkeypatch.setattr(room, "free_disk", lambda _: 1000)
+    with pytest.raises(NoRoomError, match=r"caching .* needs about 0\.1 MB"):
+        files.read(text)
+
+
+def test_a_cache_folder_that_cannot_be_made_is_done_without(text, monkeypatch):
+    monkeypatch.setenv("RP_JAX_DATA", str(text / "below-a-file"))
+    assert len(files.read(text).y) == 600
+
+
+def test_a_network_that_cannot_fit_says_so_before_training(text, tmp_path, monkeypatch):
+    monkeypatch.setattr(room, "memory", lambda: 10**9)
+    config = quick_config(data__path=text, model__hidden=(20_000, 20_000))
+    with pytest.raises(NoRoomError, match=r"needs at least 4\.8 GB .* has 1\.0 GB"):
+        rp.run(config, tmp_path / "w")
+
+
+def test_the_fingerprint_is_what_existing_workdirs_hold(text):
+    assert files.own_files(str(text), str(text)).fingerprint() == "7be7202f"
+
+
+@pytest.mark.parametrize("scheme", [rp.srht, rp.count_sketch])
+def test_projecting_once_or_for_each_batch_gives_the_same(scheme, monkeypatch):
+    rows = random_rows(300, 80) + 1000 * random_rows(1, 80)[[0] * 300]
+    layer, order = rp.FixedProjection(80, 16, scheme=scheme, rngs=nnx.Rngs(0)), np.arange(300)[::-7]
+    Z = rp.project(layer.projection.get_value(), rows).astype(float)
+    expected = (Z - Z.mean(axis=0)) / Z.std(axis=0)
+    for in_memory, disk in ((10**9, 0), (0, 10**9), (0, 0)):
+        monkeypatch.setattr(cache, "SCRATCH_IN_MEMORY", in_memory)
+        monkeypatch.setattr(room, "free_disk", lambda _, disk=disk: disk)
+        projected = Projected(layer, View(Csr.of(rows)))
+        projected.moments = projected.measure()
+        assert (projected._kept is not None) == (scheme is rp.srht and bool(in_memory or disk))
+        np.testing.assert_allclose(projected[order], expected[order], atol=2e-3)
+
+
+def test_streamed_training_gives_the_same_members_as_training_in_memory(
+    text, tmp_path, monkeypatch
+):
+    config = quick_config(data__path=text, features__weighting="idf-bayes", train__refit=False)
+    rp.run(config, tmp_path / "memory")
+    monkeypatch.setattr(view, "MOST_IN_MEMORY", 100)
+    monkeypatch.setattr(view, "_BLOCK_NONZEROS", 1000)
+    monkeypatch.setattr(cache, "SCRATCH_IN_MEMORY", 0)
+    rp.run(config, tmp_path / "streamed")
+    whole, streamed = (rp.load(tmp_path / name) for name in ("memory", "streamed"))
+    only_network = (dataclasses.replace(model, linear=[]) for model in (whole, streamed))
+    np.testing.assert_array_equal(*(model.scores(X).values for model in only_network))
+    weights = {member.weighting: member.w for member in whole.linear}
+    common = [member for member in streamed.linear if member.weighting in weights]
+    assert common
+    assert len(streamed.linear) <= 2
+    for member in common:
+        np.testing.assert_array_equal(member.w, weights[member.weighting])

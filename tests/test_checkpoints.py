@@ -1,0 +1,158 @@
+"""Stopping a run in every way that runs stop, and going on."""
+
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import rp_jax as rp
+from rp_jax.errors import DivergedError, NoRoomError
+from rp_jax.training import checkpoints, loop, pace
+from rp_jax.training.checkpoints import Stage
+from tests.support import documents, files_limited_to, libsvm_text, quick_config
+
+STOPPED = Path(__file__).with_name("models") / "stopped-format1"
+
+PLAIN = {"data__path": "rows.svm", "train__refit": False, "linear": "off"}
+PRETRAINED = PLAIN | {"pretrain__epochs": 1, "projection__mode": "fixed"}
+
+
+@pytest.fixture(autouse=True)
+def rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rows.svm").write_text(libsvm_text(*documents(600)))
+    monkeypatch.setattr(checkpoints, "WORTH_SAVING", 0)
+    monkeypatch.setattr(pace, "_PAUSE_EVERY", 0)
+
+
+@pytest.fixture
+def stop_after(monkeypatch):
+    """Sends a signal during the given step from now. Returns the steps taken, as a list."""
+    real = loop.step
+
+    def arrange(count, number=signal.SIGTERM):
+        steps = []
+
+        def step(*arguments):
+            steps.append(None)
+            if len(steps) == count:
+                signal.raise_signal(number)
+            return real(*arguments)
+
+        monkeypatch.setattr(loop, "step", step)
+        return steps
+
+    return arrange
+
+
+def stopped(config, workdir="w", raises=SystemExit):
+    with pytest.raises(raises):
+        rp.run(config, workdir)
+
+
+def assert_same_run(a, b, **tolerance):
+    with np.load(f"{a}/model.npz") as first, np.load(f"{b}/model.npz") as second:
+        for name in set(first) - ({"header"} if tolerance else set()):
+            np.testing.assert_allclose(first[name], second[name], **tolerance or {"rtol": 0})
+
+
+def curve(workdir):
+    return np.loadtxt(f"{workdir}/curve.csv", delimiter=",", skiprows=1)[:, :-1]  # without seconds
+
+
+@pytest.mark.parametrize(
+    ("fields", "every"),
+    [({"data__path": "rows.svm", "projection__update_share": 0.5}, 97), (PRETRAINED, 11)],
+    ids=["folds", "pretrained"],
+)
+def test_a_run_stopped_again_and_again_ends_bit_for_bit_the_same(fields, every, stop_after):
+    steps = stop_after(0)
+    expected = rp.run(config := quick_config(**fields), "whole")
+    for attempt in range(len(steps) // every):
+        stop_after(every, (signal.SIGTERM, signal.SIGINT)[attempt % 2])
+        stopped(config, raises=(SystemExit, KeyboardInterrupt)[attempt % 2])
+    rest = stop_after(0)
+    results = rp.run(config, "w")
+    assert len(rest) == len(steps) % every
+    assert_same_run("w", "whole")
+    np.testing.assert_array_equal(curve("w"), curve("whole"))
+    assert results | {"train_seconds": 0} == expected | {"train_seconds": 0}
+    assert not Path("w/checkpoints").exists()
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert (rp.run(config, "w"), len(rest)) == (results, len(steps) % every)
+
+
+def test_a_changed_config_is_refused_with_its_fields(stop_after):
+    stop_after(5)
+    stopped(quick_config(**PLAIN))
+    with pytest.raises(rp.InputError, match=r"seed was 0, train\.epochs was 4"):
+        rp.run(quick_config(**PLAIN, seed=1, train__epochs=9), "w")
+
+
+def test_a_damaged_last_checkpoint_and_a_full_disk_lose_no_earlier_one(stop_after, capsys):
+    rp.run(config := quick_config(**PLAIN), "whole")
+    for count in (20, 20):
+        stop_after(count)
+        stopped(config)
+    folder = Path("w/checkpoints/fold1.network")
+    older, last = sorted(folder.iterdir(), key=lambda path: int(path.name))
+    stop_after(1)
+    with files_limited_to(20_000), pytest.raises(NoRoomError, match="File too large"):
+        rp.run(config, "w")
+    assert set(folder.iterdir()) == {older, last}
+    largest = max(last.rglob("*"), key=lambda path: path.stat().st_size)
+    with largest.open("r+b") as file:
+        file.seek(largest.stat().st_size // 2)
+        file.write(b"rot")
+    rest = stop_after(0)
+    rp.run(config, "w")
+    assert f"{last} is damaged" in capsys.readouterr().err
+    assert 24 < len(rest) <= 44
+    assert_same_run("w", "whole")
+    board = EventAccumulator("w/tensorboard/fold1.network").Reload()
+    shown = [(event.step, event.value) for event in board.Scalars("validation_loss")]
+    np.testing.assert_allclose(shown, curve("w")[:, [0, 2]] * [16, 1], rtol=1e-6)
+
+
+def test_divergence_keeps_the_last_good_checkpoint(monkeypatch):
+    monkeypatch.setattr(pace, "_LONGEST_UNSAVED", 0)
+    config = quick_config(**PLAIN, train__optimizer="sgd", train__learning_rate=1e6)
+    with pytest.raises(DivergedError, match=r"lower train\.learning_rate.*last good checkpoint"):
+        rp.run(config, "w")
+    state = Stage(Path("w"), "fold1.network").latest()["state"]
+    assert state["step"] > 0
+    assert all(np.isfinite(array).all() for array in state.values())
+
+
+def test_a_stage_returns_what_it_was_given_and_refuses_a_newer_format(monkeypatch):
+    value = {"a": [np.zeros((0, 2), np.float32), np.int64(2**62), np.eye(3).T[:2]], "b": None}
+    Stage(Path("w"), "x").save(value)
+    np.testing.assert_equal(Stage(Path("w"), "x").once(pytest.fail), value)
+    monkeypatch.setattr(checkpoints, "FORMAT", 0)
+    with pytest.raises(rp.InputError, match="upgrade"):
+        Stage(Path("w"), "x").latest()
+
+
+@pytest.mark.parametrize(("seconds", "interval"), [(100, 10), (10**6, 600)])
+def test_a_kill_loses_a_tenth_of_the_run_or_ten_minutes(seconds, interval):
+    stage = Stage(Path("w"))
+    stage.clock.earlier, watch = seconds, pace.Pace(stage)
+    watch._saved -= 0.9 * interval
+    assert not watch.decide().save
+    watch._saved -= 0.2 * interval
+    assert watch.decide().save
+
+
+def test_a_stored_checkpoint_still_resumes(stop_after):
+    shutil.copytree(STOPPED, "w")
+    fields = json.loads(Path("w/config.json").read_text())
+    del fields["data.fingerprint"]
+    steps = stop_after(0)
+    rp.run(quick_config(**fields), "w")
+    assert len(steps) == 10
+    rp.run(quick_config(**fields), "whole")
+    assert_same_run("w", "whole", atol=2e-2)
