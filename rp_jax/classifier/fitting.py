@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rp_jax import room
+from rp_jax import devices, room
 from rp_jax.classifier import labels
 from rp_jax.classifier.blend import Blend, fit_blend
 from rp_jax.classifier.evaluation import Evaluation
@@ -106,7 +106,8 @@ def _prepared(
             "the largest id; use plain"
         )
     weight = labels.row_weights(classes, y, recipe.class_weights).astype(np.float32)
-    numbered = X.mapped((vocabulary := Vocabulary(ids)).encode).stored()
+    is_reread = devices.is_leader() and not (is_raw and recipe.linear == "off")
+    numbered = X.mapped((vocabulary := Vocabulary(ids)).encode).stored(on_disk=is_reread)
     rows = Rows(numbered, X if is_raw else None, y, weight, len(ids), d, len(classes))
     return classes, vocabulary, rows
 

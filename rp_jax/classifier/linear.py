@@ -21,6 +21,7 @@ SVM_PRIOR = 3.0
 """Log-odds for a unit of margin, about what calibration finds on most data."""
 
 _C = tuple(10 ** np.arange(-1.5, 2.5, 0.5))  # for rows of unit length
+_ABOVE_THE_SAMPLES = 11  # times its C is tried on all rows. A larger one takes far more passes.
 _FEWEST_SAMPLED = 2000  # rows
 _SHORTLIST = {"blend": 2, "baseline": 1}  # weightings that get all the rows of large data
 
@@ -44,13 +45,18 @@ def linear_candidates(
     """Each weighting's loss, and the candidates. On large data, a sample rules out the worst."""
     if recipe.linear == "off":
         return {}, []
-    names, loss = [name for name in WEIGHTINGS if not (counts and name == "standard")], {}
+    names, sampled = [name for name in WEIGHTINGS if not (counts and name == "standard")], {}
     if rows.numbered.is_large:
-        loss = (recipe.stage / "sample").once(lambda: _losses_on_a_sample(rows, names, recipe.seed))
-        names = sorted(names, key=loss.__getitem__)[: _SHORTLIST[recipe.linear]]
-    best = functools.partial(_best, trials, held, not recipe.refit)
+        sampled = (recipe.stage / "sample").once(lambda: _on_a_sample(rows, names, recipe.seed))
+        names = sorted(names, key=sampled.__getitem__)[: _SHORTLIST[recipe.linear]]
+
+    def best(name: str) -> Candidate:
+        most = _ABOVE_THE_SAMPLES * sampled[name][1] if sampled else np.inf
+        return _best(trials, held, name, [C for C in _C if most > C], is_final=not recipe.refit)
+
     candidates = [Candidate(*c) for c in _each(best, names, rows, recipe.stage / "linear")]
-    return loss or {c.weighting: c.loss for c in candidates}, candidates
+    losses = {name: loss for name, (loss, _) in sampled.items()}
+    return losses or {c.weighting: c.loss for c in candidates}, candidates
 
 
 def final_linear(
@@ -70,19 +76,22 @@ def _each(solve: Callable[[str], Any], names: Sequence[str], rows: Rows, stage: 
     return stage.once(lambda: parallel(solve, names))
 
 
-def _best(trials: list[Members], held: Rows, is_final: bool, weighting: str) -> Candidate:
+def _best(
+    trials: list[Members], held: Rows, weighting: str, C: Sequence[float], *, is_final: bool
+) -> Candidate:
     paths = []
     for members in trials:
-        scores, weights = members.linear_path(weighting, _C)
+        scores, weights = members.linear_path(weighting, C)
         paths.append(scores)
     by_C = np.concatenate(paths, axis=1)
     losses = [fit_blend(s[None], held.y, held.weight, np.array([SVM_PRIOR]))[1] for s in by_C]
     best = int(np.argmin(losses))
     w = weights[best].copy() if is_final and weights else None
-    return Candidate(losses[best], weighting, _C[best], by_C[best].copy(), w)
+    return Candidate(losses[best], weighting, C[best], by_C[best].copy(), w)
 
 
-def _losses_on_a_sample(rows: Rows, names: list[str], seed: int) -> dict[str, float]:
+def _on_a_sample(rows: Rows, names: list[str], seed: int) -> dict[str, tuple[float, float]]:
+    """Each weighting's loss and C."""
     n, nnz = len(rows.y), rows.numbered.nnz
     count = min(n, max(_FEWEST_SAMPLED, n * view.MOST_IN_MEMORY // (2 * nnz)))
     sample = rows.take(np.sort(np.random.default_rng(seed).choice(n, count, replace=False)))
@@ -90,6 +99,5 @@ def _losses_on_a_sample(rows: Rows, names: list[str], seed: int) -> dict[str, fl
     numbered = view.View(X._replace(ids=numbers))
     sample = dataclasses.replace(sample, numbered=numbered, raw=None, features=len(ids))
     trials, held = split(sample, labels.validation_folds(sample.y, 0.2, 1, seed))
-    return dict(
-        zip(names, parallel(lambda w: _best(trials, held, False, w).loss, names), strict=True)
-    )
+    found = parallel(lambda name: _best(trials, held, name, _C, is_final=False), names)
+    return {c.weighting: (c.loss, c.C) for c in found}

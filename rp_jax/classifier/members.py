@@ -202,7 +202,7 @@ class Members:
 
     def _solve(self, weighting: str, C: Sequence[float]) -> Iterator[np.ndarray]:
         rows = self._rows
-        X = rows.numbered.mapped(self.weighting(weighting)).stored()
+        X = rows.numbered.mapped(self.weighting(weighting)).stored(on_disk=True)
         return svm.solve(X, rows.y, rows.weight, d=rows.features, classes=rows.classes, C=C)
 
 

@@ -29,7 +29,7 @@ class Projected:
         self._X, self._kept = X, None
         shape, is_costly = (len(X), self._p.k), not isinstance(self._p, Scattered)
         # Each of several hosts would keep every row, to use only its share.
-        if is_costly and jax.process_count() == 1 and cache.has_room_for(shape):
+        if is_costly and jax.process_count() == 1 and cache.has_room_for(4 * len(X) * self._p.k):
             kept = cache.scratch(shape)
             for rows in self._spans():
                 kept[rows] = self._raw(rows)

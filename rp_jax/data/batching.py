@@ -10,9 +10,11 @@ import numpy as np
 from rp_jax import devices, hashing
 from rp_jax.data.ids import distinct_ids
 from rp_jax.data.view import View
+from rp_jax.host.runtime import THREADS, streamed
 from rp_jax.sparse import Csr, GroupedRows, SparseRows, bucket, padded
 
 _MOST_ROWS, _MOST_NONZEROS = 1024, 1 << 17  # of a batch for prediction
+_THREADS = min(-(-THREADS // 2), 4)  # More only queue for the GIL.
 
 
 class Source(Protocol):
@@ -70,15 +72,19 @@ class Batches:
         return len(self._y) // self._shape[0]
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
-        """The epoch's batches from number `start` on. The step passes each through `assembled`."""
-        for rows in self._order(epoch)[start:]:
-            labels = self._y[rows], self._weight[rows]
-            if devices.are_several():
-                yield Batch(devices.divided(self._share(rows, epoch)), *devices.replicated(labels))
-                continue
-            x = self._read(rows, epoch)
-            batch = Batch(self._grouped(x) if isinstance(x, Csr) else x, *labels)
-            yield batch if jax.default_backend() == "cpu" else jax.device_put(batch)
+        """The epoch's batches from number `start` on, prepared while the device computes.
+
+        The step passes each through `assembled`.
+        """
+        return streamed(lambda rows: self._batch(rows, epoch), self._order(epoch)[start:], _THREADS)
+
+    def _batch(self, rows: np.ndarray, epoch: int) -> Batch:
+        labels = self._y[rows], self._weight[rows]
+        if devices.are_several():
+            return Batch(devices.divided(self._share(rows, epoch)), *devices.replicated(labels))
+        x = self._read(rows, epoch)
+        batch = Batch(self._grouped(x) if isinstance(x, Csr) else x, *labels)
+        return batch if jax.default_backend() == "cpu" else jax.device_put(batch)
 
     def _order(self, epoch: int) -> np.ndarray:
         order = np.random.default_rng([self._seed, epoch]).permutation(len(self._y))

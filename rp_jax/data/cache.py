@@ -42,7 +42,7 @@ def cached(sources: Sequence[Path], part: str, parse: Callable[[], Iterable[Bloc
     sources = [source.resolve() for source in sources if source.is_file()]
     stamps = _stamps(sources)
     if sum(size for size, *_ in stamps.values()) < SMALLEST_CACHED or not (root := _root()):
-        return _spooled(parse())
+        return spooled(parse())
     name = hashlib.sha256(json.dumps([part, *stamps]).encode()).hexdigest()[:24]
     entry, wanted = root / name, {"version": _VERSION, "sources": stamps}
     with filelock.FileLock(f"{entry}.lock"):
@@ -68,9 +68,9 @@ def scratch(shape: tuple[int, int]) -> np.ndarray:
         return np.asarray(np.memmap(file, np.float32, "r+", shape=shape))
 
 
-def has_room_for(shape: tuple[int, int]) -> bool:
-    """Whether `scratch(shape)` would leave at least half of the free disk."""
-    return 4 * shape[0] * shape[1] <= max(SCRATCH_IN_MEMORY, room.free_disk(_scratch_folder()) / 2)
+def has_room_for(size: int) -> bool:
+    """Whether so many bytes of working files would leave at least half of the free disk."""
+    return size <= max(SCRATCH_IN_MEMORY, room.free_disk(_scratch_folder()) / 2)
 
 
 def _root() -> Path | None:
@@ -144,8 +144,8 @@ def _build(entry: Path, blocks: Iterable[Block], index: dict[str, Any]) -> dict[
     return index
 
 
-def _spooled(blocks: Iterable[Block]) -> Block:
-    """Through files that have no names, and so last as long as their maps."""
+def spooled(blocks: Iterable[Block]) -> Block:
+    """The blocks as one, in files that have no names and so last as long as their maps."""
     with _writing(folder := _scratch_folder()), contextlib.ExitStack() as stack:
         files = [stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in Csr._fields]
         id_type, y = _write(blocks, *files)

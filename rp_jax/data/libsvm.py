@@ -8,7 +8,6 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ import xopen
 
 from rp_jax.data import scanner
 from rp_jax.errors import InputError
-from rp_jax.host.runtime import THREADS, ahead, start
+from rp_jax.host.runtime import streamed
 from rp_jax.sparse import Csr
 
 MAX_LINE_BYTES = 1 << 27
@@ -83,11 +82,11 @@ def parse(
 ) -> Iterator[Block]:
     """Yields the blocks of an open file, scanning on all cores, or if `eager` as bytes arrive."""
     scan = functools.partial(_scan, need_labels=need_labels)
+    results: Iterator[_Scanned]
     if eager:
         results = map(scan, _chunks(getattr(file, "read1", file.read)))
     else:
-        futures = (start(scan, chunk) for chunk in _chunks(file.read))
-        results = map(Future.result, ahead(futures, 2 * THREADS))
+        results = streamed(scan, _chunks(file.read))
     lines = rows = 0
     for block, lines_read, fault in results:
         lines, rows = lines + lines_read, rows + block[0].n

@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from rp_jax.host.runtime import ahead
+from rp_jax.data import cache
+from rp_jax.host.runtime import streamed
 from rp_jax.sparse import Csr
 
 MOST_IN_MEMORY = 1 << 24
@@ -58,9 +60,13 @@ class View:
     def mapped(self, transform: Callable[[Csr], Csr]) -> "View":
         return dataclasses.replace(self, transforms=(*self.transforms, transform))
 
-    def stored(self) -> "View":
-        """The same rows, transformed once and for all unless they are too many to hold."""
-        return self if self.is_large or not self.transforms else View(self[:])
+    def stored(self, *, on_disk: bool = False) -> "View":
+        """The same rows, transformed once and for all if they fit memory, or else the disk."""
+        if not self.is_large:
+            return View(self[:])
+        if on_disk and cache.has_room_for(8 * (self.nnz + len(self))):
+            return View(cache.spooled((X, np.zeros(0)) for _, X in self.blocks())[0])
+        return self
 
     def blocks(self, order: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Csr]]:
         """All rows, or those in `order`, a few megabytes at a time, each block with its places."""
@@ -70,8 +76,8 @@ class View:
             np.arange(i, min(i + step, n)) if order is None else order[i : i + step]
             for i in range(0, n, step)
         )
-        blocks = ((rows, self[rows]) for rows in places)
-        return ahead(blocks) if self.is_large else blocks
+        each: Any = streamed if self.is_large else map
+        return each(lambda rows: (rows, self[rows]), places)
 
     def _in_source(self, rows: np.ndarray | slice) -> np.ndarray:
         if self.rows is not None:

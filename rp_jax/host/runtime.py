@@ -4,12 +4,13 @@ import collections
 import contextlib
 import functools
 import hashlib
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -59,22 +60,17 @@ def parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     return list(_pool(os.getpid()).map(function, items))
 
 
-def start(function: Callable[[T], R], item: T) -> Future[R]:
-    """Starts `function(item)` on one of the threads of `parallel`."""
-    return _pool(os.getpid()).submit(function, item)
-
-
-def ahead(items: Iterable[T], depth: int = 2) -> Iterator[T]:
-    """Yields `items`, which another thread produces up to `depth` ahead of their use."""
-    iterator, done = iter(items), object()
-    producer = ThreadPoolExecutor(1, thread_name_prefix="rp_jax_ahead")
+def streamed(function: Callable[[T], R], items: Iterable[T], threads: int = THREADS) -> Iterator[R]:
+    """Maps `function` over `items` in other threads, which stay a few results ahead."""
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="rp_jax_streamed")
+    futures = (pool.submit(function, item) for item in items)
     try:
-        pending = collections.deque(producer.submit(next, iterator, done) for _ in range(depth))
-        while (item := pending.popleft().result()) is not done:
-            pending.append(producer.submit(next, iterator, done))
-            yield cast(T, item)
+        pending = collections.deque(itertools.islice(futures, 2 * threads))
+        while pending:
+            pending.extend(itertools.islice(futures, 1))
+            yield pending.popleft().result()
     finally:
-        producer.shutdown(cancel_futures=True)
+        pool.shutdown(cancel_futures=True)
 
 
 def split(size: int, most: int) -> list[slice]:

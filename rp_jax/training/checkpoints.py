@@ -107,7 +107,7 @@ class Stage:
                 print(f"{paths.pop()} is damaged; going back before it", file=sys.stderr)
             else:
                 self._sound = paths
-                self.clock.earlier = max(self.clock.earlier, record["seconds"])
+                self.clock.earlier += max(0, record["seconds"] - self.clock())
                 return record["value"]
         return None
 

@@ -15,7 +15,6 @@ from tqdm.auto import tqdm
 from rp_jax import devices
 from rp_jax.data.batching import Batches
 from rp_jax.errors import DivergedError
-from rp_jax.host.runtime import ahead
 from rp_jax.training.board import Board
 from rp_jax.training.checkpoints import Stage, filled, named
 from rp_jax.training.objectives import Objective
@@ -85,7 +84,7 @@ def fit(
     with progress, run.pace.holding_signals():
         for epoch in range(at.epoch, epochs + 1):
             updates = np.random.default_rng([seed, epoch, 1]).random(len(batches)) < update_share
-            for batch in ahead(batches.epoch(epoch, at.batch)):
+            for batch in batches.epoch(epoch, at.batch):
                 run.state = step(trainer, run.state, batch, bool(updates[at.batch]))
                 at.batch += 1
                 progress.update()
