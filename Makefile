@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test notebooks lint install
 
 demo: install  ## Train on the paper's synthetic data. Needs no network once installed.
 	$(BIN)/python -m rp_jax.main --config=configs/demo.py
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile $(TESTS)
+
+notebooks: install
+	PATH="$(abspath $(BIN)):$$PATH" python tests/run_notebooks.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -84,6 +84,7 @@ def measure(title: str, folder: Path, *arguments: object, steps: int = 0) -> Non
             points = board.Scalars("batch_loss")
         if steps and points and points[-1].step >= steps:
             process.terminate()
+            process.wait()
         time.sleep(0.1)
     if process.returncode != (143 if steps else 0):
         sys.exit(f"error: {title} ended with status {process.returncode}")

@@ -3,6 +3,7 @@
 import difflib
 import importlib.resources
 import inspect
+import itertools
 import math
 import runpy
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -253,7 +254,7 @@ def validated(config: ConfigDict) -> ConfigDict:
         raise InputError("a ResNet cannot be pretrained; set pretrain.epochs=0")
     if p.density and p.scheme not in ("li", "srht"):
         raise InputError(f"projection.density is for li and srht, not {p.scheme}")
-    if (weights := sum(a * b for a, b in zip(sizes, sizes[1:], strict=False))) > MAX_DENSE_WEIGHTS:  # noqa: RUF007
+    if (weights := sum(a * b for a, b in itertools.pairwise(sizes))) > MAX_DENSE_WEIGHTS:
         raise InputError(
             f"model.hidden makes {weights:,} weights; the limit is {MAX_DENSE_WEIGHTS:,}"
         )

@@ -11,14 +11,14 @@ from ml_collections import ConfigDict
 
 from rp_jax import devices, report
 from rp_jax import workdir as folders
-from rp_jax.atomic import replacing
+from rp_jax.atomic import replacing, write_json
 from rp_jax.classifier import labels, vision
 from rp_jax.classifier.evaluation import evaluate, table
 from rp_jax.classifier.fitting import train
 from rp_jax.classifier.influence import influential
 from rp_jax.config import flattened, validated
 from rp_jax.data import images
-from rp_jax.data.collection import RELEASES, benchmark
+from rp_jax.data.collection import RELEASES, SPARSE_SETS, benchmark
 from rp_jax.data.dataset import Dataset, ImageSet
 from rp_jax.data.files import own_files
 from rp_jax.data.synthetic import synthetic
@@ -32,7 +32,7 @@ from rp_jax.training.checkpoints import Stage
 def load_data(config: ConfigDict) -> Dataset | ImageSet:
     """The data set that `config` names."""
     data = config.data
-    is_sparse = data.name in ("file", "synthetic", "url", *RELEASES)
+    is_sparse = data.name in SPARSE_SETS
     if config.model.kind != "projection":
         if is_sparse and not (data.name == "file" and data.path):
             raise InputError(
@@ -74,7 +74,7 @@ def run(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
             fields["data.fingerprint"] = data.fingerprint()
             stack.enter_context(folders.claimed(folder))
             folders.check_same_run(folder, fields)
-            folders.write_json(folder / folders.CONFIG, fields)
+            write_json(folder / folders.CONFIG, fields)
         devices.wait_for_hosts()
         if results := folders.finished(folder):
             if config.verbose:
@@ -113,7 +113,7 @@ def _train_and_write(config: ConfigDict, data: Dataset | ImageSet, folder: Path)
             part, features = "test" if data.test else "validation", influential(model, data.train)
             with replacing(folder / folders.REPORT) as file:
                 file.write(report.page(model, data.train, history, shown, part, features))
-        folders.write_json(folder / folders.RESULTS, results)
+        write_json(folder / folders.RESULTS, results)
     devices.wait_for_hosts()
     if not devices.is_leader():
         return folders.finished(folder)

@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from rp_jax.atomic import replacing
+from rp_jax.atomic import read_json, replacing
 from rp_jax.classifier import storage
 from rp_jax.classifier.model import Classifier
 from rp_jax.classifier.vision import ImageClassifier
@@ -47,7 +47,7 @@ def check_same_run(folder: Path, fields: dict[str, Any]) -> None:
     """Refuses a folder with files of ours, unless its config agrees with these dotted `fields`."""
     if not (found := [name for name in (*FILES, CHECKPOINTS) if (folder / name).exists()]):
         return
-    old = _read_json(folder / CONFIG)
+    old = read_json(folder / CONFIG)
     if "data.fingerprint" not in old:
         raise InputError(f"{folder} already holds {found[0]}; choose another workdir")
     if found == [CONFIG]:  # That run stopped before it had anything to lose.
@@ -67,21 +67,9 @@ def check_same_run(folder: Path, fields: dict[str, Any]) -> None:
 def finished(folder: Path) -> dict[str, Any]:
     """The results of the run in `folder`, or nothing unless they and its model are whole."""
     with contextlib.suppress(InputError):
-        if (results := _read_json(folder / RESULTS)) and load(folder):
+        if (results := read_json(folder / RESULTS)) and load(folder):
             return results
     return {}
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    with replacing(path) as file:
-        file.write(json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
 def write_curve(path: Path, curve: list[dict[str, float]]) -> None:

@@ -1,3 +1,5 @@
+import inspect
+import pkgutil
 import re
 from pathlib import Path
 
@@ -48,3 +50,20 @@ def test_the_table_of_fields_is_the_config():
 def test_every_config_is_valid_and_listed(path):
     validated(from_file(str(path)))
     assert f"`{path.name}`" in (ROOT / "docs/configs.md").read_text()
+
+
+def test_the_api_reference_has_every_public_name_with_its_arguments():
+    page = (ROOT / "docs/api.md").read_text()
+    assert set(re.findall(r"`rp\.(\w+)", page)) == set(rp.__all__)
+    for name, listed in re.findall(r"^\| `(rp[\w.]+)\((.*?)\)`", page, re.M):
+        function = pkgutil.resolve_name(name.replace("rp.", "rp_jax:"))
+        assert re.findall(r"\w+", listed) == list(inspect.signature(function).parameters), name
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for file, heading in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if heading else [""]
+            assert heading in {re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles}

@@ -20,6 +20,7 @@ SUITES = {
     "reading": "transforms",
     "training": "training",
     "resnet": "resnet",
+    "interfaces": "interfaces",
     "gpu": "gpu",
 }
 

@@ -15,6 +15,7 @@ import numpy as np
 import xopen
 
 from rp_jax import room
+from rp_jax.atomic import read_json
 from rp_jax.data.download import cache_folder
 from rp_jax.data.libsvm import Block
 from rp_jax.errors import NoRoomError
@@ -27,6 +28,7 @@ SCRATCH_IN_MEMORY = 1 << 27
 """Bytes. A larger working array is backed by a file."""
 
 _VERSION = 1  # An entry of another version is built again.
+_INDEX = "index.json"  # Written last, so an entry without one is unfinished.
 _SAMPLE_BYTES = 1 << 23
 _ADVICE = "free some space, or set RP_JAX_DATA to a folder on another disk"
 
@@ -46,7 +48,7 @@ def cached(sources: Sequence[Path], part: str, parse: Callable[[], Iterable[Bloc
     name = hashlib.sha256(json.dumps([part, *stamps]).encode()).hexdigest()[:24]
     entry, wanted = root / name, {"version": _VERSION, "sources": stamps}
     with filelock.FileLock(f"{entry}.lock"):
-        index = _index(entry)
+        index = read_json(entry / _INDEX)
         if not (index.items() >= wanted.items() and index["files"] == _sizes_and_times(entry)):
             shutil.rmtree(entry, ignore_errors=True)
             _prune(root)
@@ -96,19 +98,11 @@ def _sizes_and_times(entry: Path) -> dict[str, list[int]]:
     return {name: stamp[:2] for name, stamp in _stamps(files).items()}
 
 
-def _index(entry: Path) -> dict[str, Any]:
-    """Written last, so an entry without one is unfinished."""
-    try:
-        return dict(json.loads((entry / "index.json").read_bytes()))
-    except (OSError, ValueError):
-        return {}
-
-
 def _prune(root: Path) -> None:
     """Deletes entries that nobody is building, if they are unfinished or their source is gone."""
     for lock in root.glob("*.lock"):
         with contextlib.suppress(filelock.Timeout), filelock.FileLock(lock, blocking=False):
-            sources = _index(lock.with_suffix("")).get("sources")
+            sources = read_json(lock.with_suffix("") / _INDEX).get("sources")
             if not (sources and all(map(os.path.exists, sources))):
                 shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
 
@@ -137,7 +131,7 @@ def _build(entry: Path, blocks: Iterable[Block], index: dict[str, Any]) -> dict[
                 file.flush()
                 os.fsync(file.fileno())
             index = index | {"id_type": id_type, "files": _sizes_and_times(entry)}
-            (entry / "index.json").write_text(json.dumps(index))
+            (entry / _INDEX).write_text(json.dumps(index))
     except BaseException:
         shutil.rmtree(entry, ignore_errors=True)
         raise

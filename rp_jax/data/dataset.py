@@ -44,7 +44,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """Changes when the contents do."""
         parts = filter(None, (self.train, self.test))
-        return _checksum(array for part in parts for array in part.arrays())
+        return f"{checksum(array for part in parts for array in part.arrays()):08x}"
 
 
 class Images(NamedTuple):
@@ -80,11 +80,13 @@ class ImageSet:
 
     def fingerprint(self) -> str:
         """Changes when the contents do."""
-        return _checksum(array for part in (self.train, self.test) if part for array in part[:2])
+        parts = filter(None, (self.train, self.test))
+        return f"{checksum(array for part in parts for array in part[:2]):08x}"
 
 
-def _checksum(arrays: Iterable[np.ndarray]) -> str:
-    checksum = 0
+def checksum(arrays: Iterable[np.ndarray]) -> int:
+    """The CRC-32 of the arrays' bytes."""
+    crc = 0
     for array in arrays:
-        checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, checksum)
-    return f"{checksum:08x}"
+        crc = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, crc)
+    return crc

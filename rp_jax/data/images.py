@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from rp_jax.data.collection import RELEASES
+from rp_jax.data.collection import SPARSE_SETS
 from rp_jax.data.dataset import Dataset, Examples, Images, ImageSet
 from rp_jax.data.download import cache_folder
 from rp_jax.data.files import as_labels, as_rows
@@ -74,9 +74,7 @@ def _prepared(name: str) -> Any:
 
     names = tfds.list_builders(with_community_datasets=False)
     if re.split("[/:]", name)[0] not in names:  # as in "emnist/letters" or "mnist:3.0.1"
-        close = difflib.get_close_matches(
-            name, ["file", "synthetic", "url", "norb", *RELEASES, *names], 1
-        )
+        close = difflib.get_close_matches(name, [*SPARSE_SETS, "norb", *names], 1)
         hint = f"did you mean {close[0]}?" if close else "docs/configs.md lists them"
         raise InputError(f"data.name={name} is no data set; {hint}")
     try:

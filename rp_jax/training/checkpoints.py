@@ -11,7 +11,6 @@ import re
 import shutil
 import sys
 import time
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ import jax
 import numpy as np
 
 from rp_jax import devices
+from rp_jax.data.dataset import checksum
 from rp_jax.errors import InputError, NoRoomError
 
 FORMAT = 1
@@ -127,10 +127,7 @@ def _checkpointer() -> Any:
 
 
 def _checksum(tree: dict[str, np.ndarray]) -> int:
-    checksum = 0
-    for name in sorted(tree):
-        checksum = zlib.crc32(tree[name].reshape(-1).view(np.uint8).data, checksum)
-    return checksum
+    return checksum(tree[name] for name in sorted(tree))
 
 
 def _packed(value: Any, seconds: float) -> dict[str, np.ndarray]:
