@@ -5,9 +5,11 @@ With one device, all of this does nothing.
 
 import contextlib
 import itertools
+import json
 import os
 import sys
 import traceback
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -90,6 +92,14 @@ def shared(n: int, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
     return np.concatenate(from_all_hosts(part))[:n]
 
 
+def check_agreed(what: str, value: Any) -> None:
+    """Refuses to go on unless this JSON `value` is the same on every host."""
+    wait_for_hosts()
+    checksums = from_all_hosts(np.array([zlib.crc32(json.dumps(value).encode())], np.uint32))
+    if (others := np.flatnonzero(checksums != checksums[0])).size:
+        raise InputError(f"process {others[0]} has another {what} than process 0")
+
+
 def wait_for_hosts() -> None:
     """Returns once every host has come this far, however long that takes."""
     if jax.process_count() > 1:
@@ -107,18 +117,18 @@ def joining(coordinator: str, processes: int | None, process: int | None) -> Ite
     options = {} if coordinator == "auto" else _by_hand(coordinator, processes, process)
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
     try:
-        jax.distributed.initialize(**options)
+        jax.distributed.initialize(**options, shutdown_timeout_seconds=30)
     except ValueError as error:
         raise InputError(f"--coordinator={coordinator} found no cluster ({error})") from None
     try:
         yield
     except BaseException as error:
-        # An orderly exit would wait five minutes for hosts that are waiting for this one.
+        # An orderly exit would wait for hosts that are waiting for this one.
         if isinstance(error, InputError | OSError):
             print(f"error: {error}", file=sys.stderr, flush=True)
         elif isinstance(error, Exception):
             traceback.print_exc()
-        else:  # Every host is stopping on a signal.
+        else:  # A signal, on which the others are stopping too.
             raise
         os._exit(1)
 

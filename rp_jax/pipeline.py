@@ -3,10 +3,10 @@
 import contextlib
 import dataclasses
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from rp_jax import devices, report
@@ -69,11 +69,14 @@ def run(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     data = load_data(config)
     if data.test:  # A label that training lacks should stop the run now, not after it.
         labels.class_indices(labels.classes_of(data.train), data.test.y, data.test.name)
+    fields["data.fingerprint"] = data.fingerprint()
+    devices.check_agreed("config or data", fields | {"verbose": None})
+    devices.check_agreed("number of devices", jax.local_device_count())
     with contextlib.ExitStack() as stack:
         if devices.is_leader():
-            fields["data.fingerprint"] = data.fingerprint()
             stack.enter_context(folders.claimed(folder))
-            folders.check_same_run(folder, fields)
+            if folders.check_same_run(folder, fields):
+                folders.discard_checkpoints(folder)
             write_json(folder / folders.CONFIG, fields)
         devices.wait_for_hosts()
         if results := folders.finished(folder):
@@ -117,5 +120,5 @@ def _train_and_write(config: ConfigDict, data: Dataset | ImageSet, folder: Path)
     devices.wait_for_hosts()
     if not devices.is_leader():
         return folders.finished(folder)
-    shutil.rmtree(folder / folders.CHECKPOINTS, ignore_errors=True)
+    folders.discard_checkpoints(folder)
     return results

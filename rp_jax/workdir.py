@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from rp_jax.classifier.model import Classifier
 from rp_jax.classifier.vision import ImageClassifier
 from rp_jax.errors import InputError
 from rp_jax.training.checkpoints import FOLDER as CHECKPOINTS
+from rp_jax.training.checkpoints import has_progress
 
 CONFIG, CURVE, MODEL, REPORT, RESULTS = FILES = (
     "config.json",
@@ -43,18 +45,18 @@ def claimed(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def check_same_run(folder: Path, fields: dict[str, Any]) -> None:
-    """Refuses a folder with files of ours, unless its config agrees with these dotted `fields`."""
+def check_same_run(folder: Path, fields: dict[str, Any]) -> bool:
+    """Refuses a folder with anything to lose, unless its config agrees with these dotted `fields`.
+
+    Returns whether it holds the mere start of another run.
+    """
     if not (found := [name for name in (*FILES, CHECKPOINTS) if (folder / name).exists()]):
-        return
-    old = read_json(folder / CONFIG)
+        return False
+    old, new = read_json(folder / CONFIG), json.loads(json.dumps(fields))
     if "data.fingerprint" not in old:
         raise InputError(f"{folder} already holds {found[0]}; choose another workdir")
-    if found == [CONFIG]:  # That run stopped before it had anything to lose.
-        return
-    new = json.loads(json.dumps(fields))
     changed = [name for name in new if old.get(name, new[name]) != new[name] and name != "verbose"]
-    if changed:
+    if changed and (has_progress(folder) or set(found) - {CONFIG, CHECKPOINTS}):
         how = ", ".join(
             "the data has changed" if name == "data.fingerprint" else f"{name} was {old[name]!r}"
             for name in changed
@@ -62,6 +64,11 @@ def check_same_run(folder: Path, fields: dict[str, Any]) -> None:
         raise InputError(
             f"{folder} holds a different run ({how}); choose another workdir or delete it"
         )
+    return bool(changed)
+
+
+def discard_checkpoints(folder: Path) -> None:
+    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
 
 
 def finished(folder: Path) -> dict[str, Any]:

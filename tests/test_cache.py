@@ -18,6 +18,7 @@ from rp_jax.data.download import cache_folder
 from rp_jax.data.view import View
 from rp_jax.errors import NoRoomError
 from rp_jax.sparse import Csr
+from rp_jax.training import checkpoints
 from tests.support import documents, files_limited_to, libsvm_text, quick_config, random_rows
 
 X, Y = documents(600)
@@ -103,10 +104,14 @@ def test_a_cache_folder_that_cannot_be_made_is_done_without(text, monkeypatch):
 
 
 def test_a_network_that_cannot_fit_says_so_before_training(text, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "WORTH_SAVING", 0)
     monkeypatch.setattr(room, "memory", lambda: 10**9)
     config = quick_config(data__path=text, model__hidden=(20_000, 20_000))
     with pytest.raises(NoRoomError, match=r"needs at least 4\.8 GB .* has 1\.0 GB"):
         rp.run(config, tmp_path / "w")
+    monkeypatch.setattr(room, "free_disk", lambda _: 10**5)
+    with pytest.raises(NoRoomError, match="checkpointing needs about"):  # and not "a different run"
+        rp.run(quick_config(data__path=text), tmp_path / "w")
 
 
 def test_the_fingerprint_is_what_existing_workdirs_hold(text):

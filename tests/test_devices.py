@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import rp_jax as rp
+from rp_jax import devices
 from rp_jax.config import flattened
 from rp_jax.data.batching import Batches
 from tests.support import QUICK_FLAGS, documents, libsvm_text, python, quick_config
@@ -96,16 +97,22 @@ def assert_end_with(code, processes):
 
 
 def test_two_hosts_stop_together_resume_and_train_as_one(tmp_path):
-    fields = TUNED | {"train.epochs": 12, "train.patience": 0, "projection.update_share": 0.5}
+    fields = TUNED | {"train.epochs": 4, "train.patience": 0, "projection.update_share": 0.5}
     processes = hosts(fields)
     while not (tmp_path / "w/tensorboard").exists() and processes[1].poll() is None:
         time.sleep(0.05)
-    time.sleep(0.2)
+    time.sleep(0.1)
     processes[1].send_signal(signal.SIGTERM)
     assert_end_with(143, processes)
     assert (tmp_path / "w/checkpoints/fold1.network").exists()
     assert_end_with(0, hosts(fields))
     assert_as_on_one_device("w", fields)
+
+
+def test_hosts_that_disagree_are_refused(monkeypatch):
+    monkeypatch.setattr(devices, "from_all_hosts", lambda x: np.stack([x, x, x + 1]))
+    with pytest.raises(rp.InputError, match="process 2 has another config or data"):
+        rp.run(quick_config(data__path="rows.svm"), "w")
 
 
 def test_a_host_reads_only_its_share(monkeypatch):

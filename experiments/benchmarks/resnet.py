@@ -73,10 +73,13 @@ def _initializing(init: Any) -> float:
     return once(lambda: nnx.state(ResNet((32, 32, 3), 10, kernel_init=init, rngs=nnx.Rngs(0))))
 
 
+def _a_step(steps: Callable[[], Any]) -> float:
+    once(steps)  # `median` would take a first call of this length as it is, compiling included.
+    return median(steps, budget=10) / STEPS
+
+
 def resnet(folder: Path) -> Iterator[Row]:
-    ours, whole, peer = (
-        median(f) / STEPS for f in (_our_steps(), _our_steps(drop=0), _torch_steps())
-    )
+    ours, whole, peer = map(_a_step, (_our_steps(), _our_steps(drop=0), _torch_steps()))
     yield Row(f"one step, depth {DEPTH}", ours, "PyTorch", peer)
     yield Row(f"one step, depth {DEPTH}", ours, "ours with no block dropped", whole)
     deep = _our_steps(1, depth=110)

@@ -90,6 +90,13 @@ def training(folder: Path) -> Iterator[Row]:
     in_epoch = (second["seconds"] - first["seconds"]) / len(batches)
     yield Row("a step of a real epoch", in_epoch, "our bare step", ours)
 
+    X = data.generated(256 * 60, 3_231_961, 150)
+    batches = _batches(X)
+    preparing = median(lambda: list(batches.epoch(1))) / len(batches)
+    full, empty = (median(_our_steps(rows), budget=5) / STEPS for rows in (X, X[:, :1]))
+    yield Row("preparing a batch of url-like rows", preparing, "a step on it", full)
+    yield Row("that step", full, "one with no nonzeros to project", empty)
+
     small, large = (
         median(_our_steps(data.generated(256 * STEPS, d, 116)), budget=5) / STEPS
         for d in (300_000, 30_000_000)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from rp_jax import room
+from rp_jax import devices, room
 from rp_jax.classifier import svm
 from rp_jax.classifier.architecture import Architecture, Scorer
 from rp_jax.classifier.blend import fit_blend
@@ -22,7 +22,7 @@ from rp_jax.layers import FixedProjection
 from rp_jax.models.mlp import Network
 from rp_jax.models.rbm import Visible
 from rp_jax.training.checkpoints import FOLDER, Stage
-from rp_jax.training.loop import History, Metrics, fit
+from rp_jax.training.loop import History, Metrics, fit, is_finished
 from rp_jax.training.objectives import cross_entropy
 from rp_jax.training.optimizers import Optimizer
 from rp_jax.training.pretraining import pretrain
@@ -63,9 +63,10 @@ def check_room(build: Callable[[], Any], recipe: Recipe) -> None:
     advice = "make the network smaller"
     # The weights, their optimizer's state, and their gradient or best copy.
     room.check_memory("the network", 3 * size, advice, on_device=True)
-    if (workdir := recipe.stage.workdir) and not (workdir / FOLDER).exists():
+    if (workdir := recipe.stage.workdir) and devices.is_leader():
         # Two checkpoints stay while a third is written.
-        room.check_disk("checkpointing", 3 * 2 * size, workdir, f"free some space or {advice}")
+        more = 3 * 2 * size - sum(file.stat().st_size for file in (workdir / FOLDER).rglob("*"))
+        room.check_disk("checkpointing", more, workdir, f"free some space or {advice}")
 
 
 def optimize(
@@ -179,7 +180,11 @@ class Members:
             views = [part.numbered.mapped(weighting).stored() for part in parts]
         if not isinstance(layer := network.projection, FixedProjection):
             return views
-        inputs = [Projected(layer, view) for view in views]
+        is_needed = not is_finished(recipe.stage / "network")
+        inputs = [
+            Projected(layer, views[0], keep=is_needed),
+            *(Projected(layer, v) for v in views[1:]),
+        ]
         layer.adopt(moments := Moments(*(recipe.stage / "moments").once(inputs[0].measure)))
         for projected in inputs:
             projected.moments = moments

@@ -18,18 +18,20 @@ from rp_jax.projections.host import project
 class Projected:
     """The rows of `X` through `layer`: kept if they are costly and fit, else made when asked for.
 
+    Without `keep` they are never kept.
+
     Attributes:
         moments: Those that standardise the rows; at first, the layer's.
     """
 
-    def __init__(self, layer: FixedProjection, X: View) -> None:
+    def __init__(self, layer: FixedProjection, X: View, *, keep: bool = True) -> None:
         # Training donates the layer's arrays, so these are copies.
         self._p = jax.tree.map(np.array, layer.projection.get_value())
         self.moments = Moments(np.array(layer.mean[...]), np.array(layer.std[...]))
         self._X, self._kept = X, None
-        shape, is_costly = (len(X), self._p.k), not isinstance(self._p, Scattered)
+        shape, keep = (len(X), self._p.k), keep and not isinstance(self._p, Scattered)
         # Each of several hosts would keep every row, to use only its share.
-        if is_costly and jax.process_count() == 1 and cache.has_room_for(4 * len(X) * self._p.k):
+        if keep and jax.process_count() == 1 and cache.has_room_for(4 * len(X) * self._p.k):
             kept = cache.scratch(shape)
             for rows in self._spans():
                 kept[rows] = self._raw(rows)

@@ -129,7 +129,10 @@ class Batches:
 
 
 def assembled(batch: Batch) -> Batch:
-    """Under `jit`, makes one batch of the hosts' shares. Only its nonzeros cross the network."""
+    """Under `jit`, makes one batch of the hosts' shares. Only its nonzeros cross the network.
+
+    Each share keeps its padding, so sparse rows ascend only within a share.
+    """
     if not devices.are_several():
         return batch
     if isinstance(batch.x, SparseRows):

@@ -103,8 +103,9 @@ class Stage:
                 record = _unpacked(_checkpointer().restore(paths[-1].resolve()), paths[-1])
             except (InputError, MemoryError):
                 raise
-            except Exception:  # Damage can surface in Orbax, TensorStore, JSON or the checksum.
-                print(f"{paths.pop()} is damaged; going back before it", file=sys.stderr)
+            except Exception as error:  # It can come from Orbax, TensorStore, JSON or the checksum.
+                cause = type(error).__name__
+                print(f"{paths.pop()} is damaged ({cause}); going back before it", file=sys.stderr)
             else:
                 self._sound = paths
                 self.clock.earlier += max(0, record["seconds"] - self.clock())
@@ -113,6 +114,12 @@ class Stage:
 
     def _numbers(self) -> list[int]:
         return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdigit())
+
+
+def has_progress(workdir: Path | None) -> bool:
+    """Whether `workdir` has checkpoints of more than a first look at the data."""
+    stages = (workdir / FOLDER).glob("*") if workdir else ()
+    return any(stage.name not in ("ids", "counts") for stage in stages)
 
 
 @functools.cache

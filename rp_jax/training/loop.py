@@ -16,13 +16,16 @@ from rp_jax import devices
 from rp_jax.data.batching import Batches
 from rp_jax.errors import DivergedError
 from rp_jax.training.board import Board
-from rp_jax.training.checkpoints import Stage, filled, named
+from rp_jax.training.checkpoints import Stage, filled, has_progress, named
 from rp_jax.training.objectives import Objective
 from rp_jax.training.optimizers import Optimizer
 from rp_jax.training.pace import Pace, stop
 from rp_jax.training.step import State, Trainer, begin, step
 
 Metrics = dict[str, float]
+
+RATES = "train.learning_rate and projection.learning_rate"
+"""What to lower when training diverges."""
 
 _PROGRESS = 0.01  # the relative fall in validation loss that makes an epoch the new best
 _FEWEST_STEPS = 100  # without progress before stopping, however short the epochs
@@ -70,6 +73,7 @@ def fit(
     """
     stage = stage or Stage()
     saved = stage.latest() or {}
+    devices.check_agreed("checkpoint", [list(saved), saved.get("position")])
     if "weights" in saved:
         nnx.update(model, filled(nnx.state(model), saved["weights"]))
         return History(*saved["history"])
@@ -102,6 +106,11 @@ def fit(
         weights, history = run.finish()
     nnx.update(model, weights)
     return history
+
+
+def is_finished(stage: Stage) -> bool:
+    """Whether `fit` would only load its weights."""
+    return "weights" in (stage.latest() or {})
 
 
 @dataclasses.dataclass
@@ -141,13 +150,13 @@ class _Run:
     def model(self) -> Any:
         return self._trainer.model(devices.local(self.state))
 
-    def pause(self) -> None:
+    def pause(self, *, is_long: bool = False) -> None:
         loss, (batch, before) = float(devices.local(self.state.loss)), self._shown
         self._check([loss])
         if (count := self.at.batch - batch) >= _SHOWN_EVERY:
             self._board.show(self.steps, {"batch_loss": (loss - before) / count})
             self._shown = self.at.batch, loss
-        decision = self.pace.decide()
+        decision = self.pace.decide(is_long=is_long)
         if decision.save:
             with self.pace.saving():
                 self._save()
@@ -158,6 +167,7 @@ class _Run:
             stop(decision.stop)
 
     def end_epoch(self, validate: Callable[[Any], Metrics] | None) -> Metrics:
+        self.pause(is_long=validate is not None)
         metrics = {"train_loss": float(devices.local(self.state.loss)) / self._batches}
         metrics |= validate(self.model()) if validate else {}
         self._check(list(metrics.values()))
@@ -170,6 +180,7 @@ class _Run:
 
     def finish(self) -> tuple[Any, History]:
         weights = nnx.state(self.model()) if self.best is None else self.best
+        self._check(jax.device_get(jax.tree.leaves(weights)))
         history = History(self.at.curve, self.at.best_epoch)
         if self._is_saved or self.pace.has_unsaved_work:
             self._stage.save({"weights": named(weights), "history": history})
@@ -185,14 +196,14 @@ class _Run:
         self._is_saved = True
 
     def _check(self, values: list[Any]) -> None:
-        if not all(np.isfinite(value).all() for value in values):
-            kept = (
-                f"; the last good checkpoint is in {self._stage.folder}" if self._is_saved else ""
-            )
-            raise DivergedError(
-                f"training diverged in epoch {self.at.epoch}; lower train.learning_rate and "
-                f"projection.learning_rate{', in another workdir' if kept else ''}{kept}"
-            )
+        if all(np.isfinite(value).all() for value in values):
+            return
+        text = f"training diverged in epoch {self.at.epoch}; lower {RATES}"
+        if has_progress(self._stage.workdir):
+            text += ", in another workdir"
+        if self._is_saved:
+            text += f"; the last good checkpoint is in {self._stage.folder}"
+        raise DivergedError(text)
 
 
 _copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))

@@ -41,10 +41,14 @@ class Pace:
     def has_unsaved_work(self) -> bool:
         return time.perf_counter() - self._saved >= checkpoints.WORTH_SAVING
 
-    def decide(self) -> Decision:
-        """Saves after a tenth of the run so far, if saving takes under a tenth of that."""
+    def decide(self, *, is_long: bool = False) -> Decision:
+        """Saves after a tenth of the run so far, if saving takes under a tenth of that.
+
+        `is_long` says that the next pause may be long in coming, too late for a signal.
+        """
         now = time.perf_counter()
-        interval = min(max(self._stage.clock() / 10, 10 * self._saving_takes), _LONGEST_UNSAVED)
+        longest = _LONGEST_UNSAVED / (10 if is_long else 1)
+        interval = min(max(self._stage.clock() / 10, 10 * self._saving_takes), longest)
         is_due = self.has_unsaved_work and now - self._saved >= interval
         stride = min(self._steps * _PAUSE_EVERY / (now - self._paused), 2 * self._stride + 1)
         votes = devices.from_all_hosts(np.array([is_due, self._signal, stride], np.int32))

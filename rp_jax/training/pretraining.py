@@ -11,7 +11,7 @@ from rp_jax.layers import Fixed
 from rp_jax.models.mlp import Network, first_layer
 from rp_jax.models.rbm import RBM, Visible
 from rp_jax.training.checkpoints import Stage
-from rp_jax.training.loop import fit
+from rp_jax.training.loop import RATES, fit
 from rp_jax.training.optimizers import Optimizer
 
 SPREAD = 0.01
@@ -68,10 +68,9 @@ def pretrain(
                 label=f"Pretraining layer {number}" if verbose else None,
                 stage=stage and stage / f"rbm{number}",
             )
-        except DivergedError:
-            raise DivergedError(
-                f"pretraining diverged in layer {number}; lower pretrain.learning_rate"
-            ) from None
+        except DivergedError as error:
+            text = str(error).replace(RATES, "pretrain.learning_rate")
+            raise DivergedError(f"pre{text}".replace(" in ", f" in layer {number}, ", 1)) from None
         trained = [*stack.below.get_value(), (rbm.kernel[...], rbm.hidden_bias[...])]
     for layer, (kernel, bias) in zip(network.layers, trained, strict=False):
         nnx.update(layer, {"kernel": kernel, "bias": bias})
