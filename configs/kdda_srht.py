@@ -2,8 +2,8 @@
 
 python -m rp_jax.main --config=configs/kdda_srht.py
 
-The projected rows take 34 GB. An epoch takes about 25 minutes on two cores.
-These costs are estimates, not measurements.
+An estimated 25 minutes an epoch on two cores. The projected rows are kept if the disk has room for
+their 34 GB, and else made for each batch.
 """
 
 from ml_collections import ConfigDict

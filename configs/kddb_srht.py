@@ -2,8 +2,8 @@
 
 python -m rp_jax.main --config=configs/kddb_srht.py
 
-The projected rows take 77 GB. An epoch takes about an hour on two cores.
-These costs are estimates, not measurements.
+An estimated hour an epoch on two cores. The projected rows are kept if the disk has room for their
+77 GB, and else made for each batch. docs/scaling.md has the measurements.
 """
 
 from ml_collections import ConfigDict

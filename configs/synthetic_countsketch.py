@@ -3,8 +3,7 @@
 python -m rp_jax.main --config=configs/synthetic_countsketch.py
 
 The noise, which the paper does not give, was set so that this run lands near that figure.
-Needs no network. About 6 GB, and 3 minutes an epoch on two cores.
-These costs are estimates, not measurements.
+Needs no network. An estimated 3 minutes an epoch on two cores.
 """
 
 from ml_collections import ConfigDict

@@ -2,8 +2,7 @@
 
 python -m rp_jax.main --config=configs/url_countsketch.py
 
-The rows take 2 GB, and training holds a few copies. An epoch takes about 6 minutes on two cores.
-These costs are estimates, not measurements.
+About 7 minutes an epoch on two cores, and 7 GB of disk. docs/scaling.md has the measurements.
 """
 
 from ml_collections import ConfigDict

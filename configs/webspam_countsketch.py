@@ -2,8 +2,7 @@
 
 python -m rp_jax.main --config=configs/webspam_countsketch.py
 
-The rows take 10 GB, and training holds a few copies. An epoch takes a few minutes on two cores.
-These costs are estimates, not measurements.
+About 2 minutes an epoch on two cores, and up to 26 GB of disk; see docs/scaling.md.
 """
 
 from ml_collections import ConfigDict

@@ -73,11 +73,20 @@ class Csr(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Csr":
         """A copy of the given rows."""
-        return Csr(*_take(self, np.asarray(rows, np.int64)))
+        rows = np.asarray(rows, np.int64)
+        starts, indptr = self.indptr[rows], np.zeros(len(rows) + 1, np.int64)
+        np.cumsum(self.indptr[1:][rows] - starts, out=indptr[1:])
+        out = Csr(indptr, *(np.empty(indptr[-1], a.dtype) for a in (self.ids, self.values)))
+        _take(self.ids, self.values, starts, out)
+        return out
 
     def keep(self, mask: np.ndarray) -> "Csr":
         """Only the entries where `mask`, of length `nnz`, is true."""
-        return self.trimmed() if mask.all() else Csr(*_keep(self.trimmed(), mask))
+        X = self.trimmed()
+        if mask.all():
+            return X
+        _keep(X, mask, out := Csr(np.zeros_like(X.indptr), *map(np.empty_like, X[1:])))
+        return out.trimmed()
 
     def trimmed(self) -> "Csr":
         """A view whose `ids` and `values` hold these rows' entries and no others."""
@@ -102,29 +111,25 @@ class Csr(NamedTuple):
         return scipy.sparse.csr_matrix((values, ids, indptr), shape=(self.n, d))
 
 
-@kernel
-def _take(X: Csr, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    indptr = np.zeros(len(rows) + 1, np.int64)
-    for i, row in enumerate(rows):
-        indptr[i + 1] = indptr[i] + X.indptr[row + 1] - X.indptr[row]
-    ids, values = np.empty(indptr[-1], X.ids.dtype), np.empty(indptr[-1], X.values.dtype)
-    for i, row in enumerate(rows):
-        to, source = np.uintp(indptr[i]), np.uintp(X.indptr[row])
-        for j in range(np.uintp(indptr[i + 1] - indptr[i])):
-            ids[to + j], values[to + j] = X.ids[source + j], X.values[source + j]
-    return indptr, ids, values
+# The callers allocate, since that would be most of these kernels' time to compile.
 
 
 @kernel
-def _keep(X: Csr, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    indptr, ids, values = np.zeros_like(X.indptr), np.empty_like(X.ids), np.empty_like(X.values)
+def _take(ids: np.ndarray, values: np.ndarray, starts: np.ndarray, out: Csr) -> None:
+    for i in range(len(starts)):
+        to, source = np.uintp(out.indptr[i]), np.uintp(starts[i])
+        for j in range(np.uintp(out.indptr[i + 1] - out.indptr[i])):
+            out.ids[to + j], out.values[to + j] = ids[source + j], values[source + j]
+
+
+@kernel
+def _keep(X: Csr, mask: np.ndarray, out: Csr) -> None:
     kept = np.uintp(0)
-    for row in range(len(indptr) - 1):
+    for row in range(len(X.indptr) - 1):
         for j in range(np.uintp(X.indptr[row]), np.uintp(X.indptr[row + 1])):
-            ids[kept], values[kept] = X.ids[j], X.values[j]
+            out.ids[kept], out.values[kept] = X.ids[j], X.values[j]
             kept += np.uintp(mask[j])
-        indptr[row + 1] = kept
-    return indptr, ids[:kept], values[:kept]
+        out.indptr[row + 1] = kept
 
 
 def check_real(X: Any) -> None:

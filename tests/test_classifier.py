@@ -90,6 +90,9 @@ def test_metrics_agree_with_scikit_learn():
             "detection_at_0.1pct": np.mean(p[y == 1] > negatives[len(negatives) // 1000]),
         }
     )
+    tied = np.clip(p.round(1), 0.01, 0.99)
+    auc = Evaluation(y, {"model": np.log(np.c_[1 - tied, tied])}).metrics("model")["auc"]
+    assert auc == pytest.approx(sklearn.metrics.roc_auc_score(y, tied))
     assert Evaluation(0 * y, {"model": np.log(np.c_[1 - p, p])}).metrics("model")["auc"] is None
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-import sklearn.metrics
 
 from rp_jax.classifier.labels import class_indices
 from rp_jax.classifier.model import Predictor
@@ -37,7 +36,11 @@ class Evaluation(NamedTuple):
             truth, score = (self.y[:, None] == np.arange(log_p.shape[1])).ravel(), log_p.ravel()
         if truth.all() or not truth.any():
             return None
-        return sklearn.metrics.roc_curve(truth, score, drop_intermediate=False)[:2]
+        # Not scikit-learn's, whose import would be a third of `rp-jax evaluate` on a small file.
+        order = np.argsort(-score)
+        ends = np.r_[np.diff(score[order]) != 0, True]  # of runs of tied scores
+        false, true = (np.r_[0, np.cumsum(t[order])[ends]] for t in (~truth, truth))
+        return false / false[-1], true / true[-1]
 
     def metrics(self, blend: str) -> dict[str, float | None]:
         """Error, log loss, AUC and detection rates. The last three need both classes."""
@@ -45,7 +48,7 @@ class Evaluation(NamedTuple):
         return {
             "error": float(np.mean(log_p.argmax(axis=1) != self.y)),
             "loss": -float(log_p[np.arange(len(self.y)), self.y].mean()),
-            "auc": float(sklearn.metrics.auc(*roc)) if roc else None,
+            "auc": float(np.trapezoid(roc[1], roc[0])) if roc else None,
         } | {
             name: float(roc[1][roc[0] <= rate].max()) if roc else None
             for name, rate in _FALSE_POSITIVE_RATES.items()

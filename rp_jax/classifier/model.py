@@ -12,10 +12,11 @@ from rp_jax.classifier.blend import Blend
 from rp_jax.classifier.weighting import Weighting
 from rp_jax.data.files import as_rows
 from rp_jax.data.ids import Vocabulary
+from rp_jax.host.runtime import streamed
 from rp_jax.models.mlp import Network
 from rp_jax.sparse import Csr
 
-_ROWS_AT_ONCE, _NONZEROS_AT_ONCE = 1 << 14, 1 << 22
+_ROWS_AT_ONCE, _NONZEROS_AT_ONCE = 1 << 13, 1 << 19
 
 
 class Linear(NamedTuple):
@@ -89,10 +90,9 @@ class Classifier(Predictor):
 
     def scores(self, X: Any) -> Scores:
         X = as_rows(X)
-        spans = list(X.spans(_ROWS_AT_ONCE, _NONZEROS_AT_ONCE)) or [slice(0, 0)]
-        values, unseen = zip(
-            *(self._scores(X.between(s.start, s.stop)) for s in spans), strict=True
-        )
+        parts = [X.between(s.start, s.stop) for s in X.spans(_ROWS_AT_ONCE, _NONZEROS_AT_ONCE)]
+        scores = streamed(self._scores, parts) if len(parts) > 1 else [self._scores(X)]
+        values, unseen = zip(*scores, strict=True)
         return Scores(np.concatenate(values, axis=1), sum(unseen))
 
     @property

@@ -99,13 +99,15 @@ def solve(
         yield _solve(X, y, weight, d, problems[start : start + LANES])
 
 
-@kernel
 def scores(X: Csr, w: np.ndarray) -> np.ndarray:
     """`[n, problems]` for weights as `solve` yields them."""
-    out = np.empty((len(X.indptr) - 1, w.shape[1]), np.float32)
+    _add_products(X, w, out := np.tile(w[-1], (X.n, 1)))
+    return out
+
+
+@kernel
+def _add_products(X: Csr, w: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(out)):
-        out[row] = w[-1]
         for j in range(X.indptr[row], X.indptr[row + 1]):
             for problem in range(w.shape[1]):
                 out[row, problem] += X.values[j] * w[X.ids[j], problem]
-    return out

@@ -64,7 +64,9 @@ def _weigh(X: Csr, center: np.ndarray, scale: np.ndarray, counts: bool) -> np.nd
             out[j] = min(max(x * scale[X.ids[j]], -1e15), 1e15)  # finite, whatever a new row holds
             square += np.float64(out[j]) ** 2
         if counts and square > 1e-300:
-            out[X.indptr[row] : X.indptr[row + 1]] *= square**-0.5
+            factor = square**-0.5
+            for j in range(X.indptr[row], X.indptr[row + 1]):
+                out[j] *= factor
     return out
 
 

@@ -17,7 +17,7 @@ import xopen
 from rp_jax import room
 from rp_jax.atomic import read_json
 from rp_jax.data.download import cache_folder
-from rp_jax.data.libsvm import Block
+from rp_jax.data.libsvm import Block, joined
 from rp_jax.errors import NoRoomError
 from rp_jax.sparse import Csr
 
@@ -34,7 +34,7 @@ _ADVICE = "free some space, or set RP_JAX_DATA to a folder on another disk"
 
 
 def cached(sources: Sequence[Path], part: str, parse: Callable[[], Iterable[Block]]) -> Block:
-    """The blocks of `parse()` as one, mapped from disk.
+    """The blocks of `parse()` as one, mapped from disk unless the sources are small.
 
     Args:
         sources: The files that `parse` reads. The rows are kept until one of them changes.
@@ -43,7 +43,9 @@ def cached(sources: Sequence[Path], part: str, parse: Callable[[], Iterable[Bloc
     """
     sources = [source.resolve() for source in sources if source.is_file()]
     stamps = _stamps(sources)
-    if sum(size for size, *_ in stamps.values()) < SMALLEST_CACHED or not (root := _root()):
+    if stamps and sum(size for size, *_ in stamps.values()) < SMALLEST_CACHED:
+        return joined(list(parse()))
+    if not stamps or not (root := _root()):
         return spooled(parse())
     name = hashlib.sha256(json.dumps([part, *stamps]).encode()).hexdigest()[:24]
     entry, wanted = root / name, {"version": _VERSION, "sources": stamps}

@@ -7,7 +7,7 @@ import numpy as np
 
 from rp_jax.host.lanes import inline
 from rp_jax.host.runtime import kernel
-from rp_jax.sparse import Csr
+from rp_jax.sparse import Csr, padded
 
 _NONE = np.zeros(0, np.int64)
 
@@ -34,14 +34,13 @@ def _table(distinct: np.ndarray, room: int) -> np.ndarray:
 
 
 @kernel
-def _extended(
+def _extend(
     table: np.ndarray, distinct: np.ndarray, count: int, ids: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, int, np.ndarray]:
-    """Adds `ids` to the first `count` of `distinct`. Returns those three, and each id's number."""
-    if count + len(ids) > len(distinct):
-        longer = np.empty(2 * count + len(ids), np.int64)
-        longer[:count] = distinct[:count]
-        distinct = longer
+) -> tuple[np.ndarray, int, np.ndarray]:
+    """Appends new `ids` to the first `count` of `distinct`, which must have room for them all.
+
+    Returns the table, the count, and each id's number.
+    """
     numbers = np.empty(len(ids), np.int32)
     for i, feature in enumerate(ids):
         at = _slot(table, distinct, feature)
@@ -52,12 +51,13 @@ def _extended(
             count += 1
             if 2 * count > len(table):
                 table = _table(distinct[:count], 2 * count)
-    return table, distinct, count, numbers
+    return table, count, numbers
 
 
 def distinct_ids(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`np.unique(ids, return_inverse=True)`, but in order of first appearance."""
-    _, distinct, count, numbers = _extended(_table(_NONE, min(len(ids), 1 << 16)), _NONE, 0, ids)
+    distinct = np.empty(len(ids), np.int64)
+    _, count, numbers = _extend(_table(_NONE, min(len(ids), 1 << 16)), distinct, 0, ids)
     return distinct[:count].copy(), numbers
 
 
@@ -79,7 +79,9 @@ class Vocabulary:
     def of(cls, blocks: Iterable[Csr]) -> "Vocabulary":
         table, distinct, count = _table(_NONE, 0), _NONE, 0
         for X in blocks:
-            table, distinct, count, _ = _extended(table, distinct, count, X.trimmed().ids)
+            if count + X.nnz > len(distinct):
+                distinct = padded(distinct[:count], 2 * count + X.nnz, 0)
+            table, count, _ = _extend(table, distinct, count, X.trimmed().ids)
         return cls(distinct[:count].copy())
 
     def __len__(self) -> int:

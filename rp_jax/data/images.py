@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from rp_jax.data.collection import SPARSE_SETS
 from rp_jax.data.dataset import Dataset, Examples, Images, ImageSet

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import xopen
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from rp_jax.data.cache import cached
 from rp_jax.data.dataset import Dataset, Examples
