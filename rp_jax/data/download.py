@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import filelock
-import pooch
+import platformdirs
 
 from rp_jax.errors import InputError, NoRoomError
 
@@ -18,7 +18,14 @@ _TIMEOUTS = (5, 60)  # seconds to connect, and of silence once connected
 
 def cache_folder() -> Path:
     """`RP_JAX_DATA`, or else the user's cache folder."""
-    return Path(os.environ.get("RP_JAX_DATA") or pooch.os_cache("rp_jax")).expanduser()
+    return Path(os.environ.get("RP_JAX_DATA") or platformdirs.user_cache_dir("rp_jax")).expanduser()
+
+
+def _download(url: str, path: Path) -> None:
+    import pooch  # Importing it prints a warning in a notebook that has no widgets.
+
+    print(f"Downloading {url}", file=sys.stderr)
+    pooch.HTTPDownloader(progressbar=True, timeout=_TIMEOUTS)(url, str(path), None)
 
 
 def fetch(folder: str, name: str, read: Callable[[Path], T]) -> T:
@@ -34,8 +41,7 @@ def fetch(folder: str, name: str, read: Callable[[Path], T]) -> T:
             return read(path)
         try:
             if not path.exists():
-                print(f"Downloading {url}", file=sys.stderr)
-                pooch.HTTPDownloader(progressbar=True, timeout=_TIMEOUTS)(url, str(partial), None)
+                _download(url, partial)
                 unchecked.touch()
                 partial.replace(path)  # now, since the cache of rows goes by the file's name
             result = read(path)
