@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 import rp_jax as rp
 from rp_jax.atomic import replacing
-from rp_jax.config import flattened, from_file, updated
+from rp_jax.config import decisive, flattened, from_file, updated
 from rp_jax.sweep import Cell, Result, sweep
 from rp_jax.terminal import short_errors
 
@@ -25,8 +25,6 @@ SCHEMES = {
     "srht": "SRHT",
     "count_sketch": "Count Sketch",
 }
-
-_INCIDENTAL = ("verbose", "data.path", "data.test_path", "data.mirror")
 
 
 @dataclasses.dataclass
@@ -106,7 +104,7 @@ def shipped(name: str, changes: Mapping[str, Any] | None = None) -> ConfigDict:
 
 def settings_of(config: ConfigDict) -> dict[str, Any]:
     """The fields that a result depends on."""
-    return {name: value for name, value in flattened(config).items() if name not in _INCIDENTAL}
+    return decisive(flattened(config))
 
 
 def training(name: str, config: ConfigDict) -> Cell:

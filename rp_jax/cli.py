@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import signal
 from collections.abc import Sequence
 
 from rp_jax.terminal import short_errors
@@ -45,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("workdir", metavar="DIR", help=_WORKDIR)
     predict.add_argument("file", metavar="FILE", help=f"{_FILE}; labels are optional")
     predict.add_argument(
-        "--output", default="-", metavar="FILE.csv", help="default: standard output"
+        "-o", "--output", default="-", metavar="FILE.csv", help="default: standard output"
     )
 
     project = command("project", "Project a file's rows to a dense .npy.")
@@ -57,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
         help="sparse_jl (default), count_sketch, li, srht, achlioptas or gaussian",
     )
     project.add_argument("--dim", type=int, required=True, metavar="K", help="output dimension")
-    project.add_argument("--output", required=True, metavar="FILE.npy")
+    project.add_argument("-o", "--output", required=True, metavar="FILE.npy")
     project.add_argument("--seed", type=int, default=0, help="files that share it share the matrix")
     project.add_argument(
         "--features", type=int, metavar="D", help="input dimension, on which li and srht depend"
@@ -79,9 +80,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     if command == "train":
         arguments["overrides"] = rest
     elif rest:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        parser.error(f"unrecognized arguments: {' '.join(rest)}; see rp-jax {command} --help")
     with short_errors():
-        importlib.import_module(f"rp_jax.commands.{command}").run(**arguments)
+        # JAX's import can swallow a KeyboardInterrupt, or report it as a broken install.
+        handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+        module = importlib.import_module(f"rp_jax.commands.{command}")
+        signal.signal(signal.SIGINT, handler)
+        module.run(**arguments)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import optax
 from absl import flags
 from ml_collections import ConfigDict, config_flags
@@ -205,6 +206,12 @@ def flattened(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
+def decisive(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The dotted fields that a result depends on, given the data."""
+    incidental = "verbose", "data.path", "data.test_path", "data.mirror"
+    return {name: value for name, value in fields.items() if name not in incidental}
+
+
 def updated(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
     """A copy of `config` with other values for some dotted names."""
     fields = flattened(config) | dict(changes)
@@ -228,9 +235,9 @@ def _typed(name: str, value: Any) -> Any:
     kind = type(_FIELDS[name][0])
     if getattr(value, "shape", None) == ():
         value = value.item()
-    if (kind, type(value)) in ((float, int), (tuple, list)) or (
-        kind is str and isinstance(value, Path)
-    ):
+    if kind is tuple and isinstance(value, tuple | list | np.ndarray):
+        return tuple(x.item() if isinstance(x, np.generic) else x for x in value)
+    if (kind, type(value)) == (float, int) or (kind is str and isinstance(value, Path)):
         return kind(value)
     if kind is tuple and type(value) is int:
         return (value,)

@@ -1,11 +1,13 @@
 """scikit-learn fronts for `project` and for the pipeline behind `rp-jax train`."""
 
 import dataclasses
+import inspect
 from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -17,7 +19,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rp_jax.classifier.fitting import train
-from rp_jax.config import default_config, updated, validated
+from rp_jax.config import default_config, flattened, updated, validated
 from rp_jax.data.dataset import Examples
 from rp_jax.data.files import as_rows
 from rp_jax.data.view import View
@@ -27,6 +29,13 @@ from rp_jax.projections.schemes import SPARSE_SCHEMES, jl_dimension, scheme_name
 from rp_jax.recipes import recipe_of
 
 _INPUT = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+_FIELDS = {
+    "n_components": "projection.dim",
+    "scheme": "projection.scheme",
+    "hidden_layer_sizes": "model.hidden",
+    "epochs": "train.epochs",
+}
+_FOR_DENSE_SCHEMES: dict[str, Any] = {"projection.mode": "fixed", "projection.dim": 1000}
 
 
 def _seed(random_state: Any) -> int:
@@ -75,7 +84,11 @@ class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             else self.n_components
         )
         key = jax.random.key(_seed(self.random_state))
-        self.projection_ = scheme_named(self.scheme)(key, d, k, **self.scheme_options or {})
+        scheme, options = scheme_named(self.scheme), self.scheme_options or {}
+        known = list(inspect.signature(scheme).parameters)[3:]
+        if not set(options) <= set(known):
+            raise InputError(f"scheme_options for {self.scheme} may have {known}, got {[*options]}")
+        self.projection_ = scheme(key, d, k, **options)
         self.n_components_ = self._n_features_out = self.projection_.k
         return self
 
@@ -100,7 +113,7 @@ class RPClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         n_components: `projection.dim`.
-        scheme: `projection.scheme`. A dense scheme makes the projection fixed.
+        scheme: `projection.scheme`. A dense scheme makes the projection fixed, with k = 1000.
         hidden_layer_sizes: `model.hidden`.
         epochs: `train.epochs`, the most to run.
         class_weight: "balanced", or a mapping from labels to weights.
@@ -110,7 +123,8 @@ class RPClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         model_: The `rp_jax.Classifier`.
-        history_: The network's learning curve.
+        history_: The network's `curve`, a dict for each epoch, and its `best_epoch`.
+        validation_: The held-out metrics of the blend, the network and the linear baseline.
     """
 
     def __init__(
@@ -134,29 +148,46 @@ class RPClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any) -> Self:
-        fields = {
-            "projection.dim": self.n_components,
-            "projection.scheme": self.scheme,
-            "projection.mode": None if self.scheme in (None, *SPARSE_SCHEMES) else "fixed",
-            "model.hidden": self.hidden_layer_sizes,
-            "train.epochs": self.epochs,
-            "seed": _seed(self.random_state),
-            "verbose": bool(self.verbose),
-        }
-        fields = {name: value for name, value in fields.items() if value is not None}
-        config = validated(updated(default_config(), fields | dict(self.config or {})))
-        if config.model.kind != "projection":
-            raise InputError(f"model.kind={config.model.kind} is for images; use rp_jax.run")
-        recipe = recipe_of(config)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` multiplies the class weights. Rows of weight zero are left out."""
+        recipe = recipe_of(self._config())
         if self.class_weight is not None:
             recipe = dataclasses.replace(recipe, class_weights=self.class_weight)
         X, y = validate_data(self, X, y, **_INPUT)
         check_classification_targets(y)
-        examples = Examples(View(as_rows(X)), y, "y")
-        self.model_, self.history_, _ = train(examples, recipe, d=X.shape[1])
-        self.classes_ = np.unique(y)
+        examples, weight = Examples(View(as_rows(X)), y, "the training data"), None
+        if sample_weight is not None:
+            weight = np.asarray(sample_weight, float)
+            if weight.shape != y.shape or not (np.isfinite(weight) & (weight >= 0)).all():
+                raise InputError(f"sample_weight must be {len(y):,} finite numbers, none negative")
+            if not weight.any():
+                raise InputError("sample_weight is zero for every row")
+            examples, weight = examples.subset(np.flatnonzero(weight)), weight[weight > 0]
+        self.model_, self.history_, held = train(examples, recipe, d=X.shape[1], weight=weight)
+        self.classes_, self.validation_ = np.unique(examples.y), held.summary("validation")
         return self
+
+    def _config(self) -> ConfigDict:
+        others = flattened(self.config or {})
+        fields = {"seed": _seed(self.random_state), "verbose": bool(self.verbose)}
+        if self.scheme not in (None, *SPARSE_SCHEMES):
+            fields |= _FOR_DENSE_SCHEMES
+        if self.random_state != 0 and "seed" in others:
+            raise InputError('give random_state or config["seed"], not both')
+        given = {name: f for name, f in _FIELDS.items() if getattr(self, name) is not None}
+        for name, field in given.items():
+            if field in others:
+                raise InputError(f'give {name} or config["{field}"], not both')
+            fields[field] = getattr(self, name)
+        try:
+            config = validated(updated(default_config(), fields | others))
+        except InputError as error:
+            field, _, rest = str(error).partition(" ")
+            name = {f: name for name, f in given.items()}.get(field, field)
+            raise InputError(f"{name} {rest}") from None
+        if config.model.kind != "projection":
+            raise InputError(f"model.kind={config.model.kind} is for images; use rp_jax.run")
+        return config
 
     def predict(self, X: Any) -> np.ndarray:
         best = self.predict_log_proba(X).argmax(axis=1)

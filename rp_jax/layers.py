@@ -9,13 +9,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from flax import nnx
+from flax.nnx.bridge.wrappers import current_linen_module
 from jax import Array
 
 from rp_jax.errors import InputError
 from rp_jax.host.moments import Moments, moments_of
-from rp_jax.projections.base import BLOCK, check_width, dtypes, fold_blocks
+from rp_jax.projections.base import BLOCK, as_input, check_width, dtypes, fold_blocks
 from rp_jax.projections.forms import Scattered
 from rp_jax.projections.host import project
 from rp_jax.projections.schemes import Scheme, count_sketch, srht
@@ -32,6 +32,16 @@ class SparseParam(nnx.Param):
     """Weights of which a batch touches few rows. To Optax it is a `Param` like any other."""
 
 
+def _check_linen() -> bool:
+    """Whether the bridge is building this layer. It would redraw a lost matrix in silence."""
+    wrapper = current_linen_module()
+    if not isinstance(wrapper, nnx.bridge.ToLinen):
+        return False
+    if not wrapper.is_initializing() and "Fixed" not in wrapper.variables:
+        raise InputError('pass the "Fixed" collection to apply; it holds the projection')
+    return True
+
+
 class FixedProjection(nnx.Module):
     """A projection that never changes, then standardisation with the training set's moments (§3.1).
 
@@ -45,6 +55,7 @@ class FixedProjection(nnx.Module):
     """
 
     def __init__(self, d: int, k: int, *, scheme: Scheme = srht, rngs: nnx.Rngs) -> None:
+        _check_linen()
         self.projection = Fixed(scheme(rngs.params(), d, k))
         self.mean = Fixed(jnp.zeros(k, jnp.float32))
         self.std = Fixed(jnp.ones(k, jnp.float32))
@@ -62,7 +73,8 @@ class FixedProjection(nnx.Module):
         return moments.standardise(y, out=y)
 
     def adopt(self, moments: Moments) -> None:
-        self.mean[...], self.std[...] = map(jnp.asarray, moments)
+        self.mean.set_value(jnp.asarray(moments.mean))
+        self.std.set_value(jnp.asarray(moments.std))
 
     def transform(self, X: Any) -> np.ndarray:
         """The layer's output for host rows, by the fast path. Do this once, before training."""
@@ -106,8 +118,8 @@ class BatchNorm(nnx.Module):
         rate = jnp.maximum(1 / (self.batches[...] + 1), 1 - self.momentum)
         for running, batch in ((self.mean, mean), (self.var, var)):
             moved = running[...] + rate * (jax.lax.stop_gradient(batch) - running[...])
-            running[...] = jnp.where(usable, moved, running[...]).astype(jnp.float32)
-        self.batches[...] += usable
+            running.set_value(jnp.where(usable, moved, running[...]).astype(jnp.float32))
+        self.batches.set_value(self.batches[...] + usable)
 
 
 class FineTunedProjection(nnx.Module):
@@ -145,7 +157,8 @@ class FineTunedProjection(nnx.Module):
             )
         self.projection = Fixed(p)
         weights, offsets = _initial_weights(p, init_scale)
-        self.weights = SparseParam(weights)
+        # The bridge files each type apart, and a Linen user's optimizer sees only `params`.
+        self.weights = (nnx.Param if _check_linen() else SparseParam)(weights)
         self.offsets = nnx.data(None if offsets is None else Fixed(offsets))
         self.norm = nnx.data(BatchNorm(k) if batch_norm else None)
         self.relu = relu
@@ -168,10 +181,11 @@ class FineTunedProjection(nnx.Module):
             update: A Python bool. If false the weights get no gradient, and its work is skipped.
         """
         p: Scattered = self.projection.get_value()
-        x = SparseRows.from_scipy(x, d=p.d) if scipy.sparse.issparse(x) else x
+        x = as_input(x, p.d)
         check_width(p, x.shape, p.d)
         working, result = dtypes(x.dtype)
-        weights = self.weights[...] if update else jax.lax.stop_gradient(self.weights[...])
+        weights = jnp.asarray(self.weights[...])  # Restored ones may be NumPy's.
+        weights = weights if update else jax.lax.stop_gradient(weights)
         if isinstance(x, SparseRows):
             y = self._sparse(p, weights.astype(working), x)
         else:
@@ -187,7 +201,7 @@ class FineTunedProjection(nnx.Module):
         """The rows of `weights` that belong to `ids`, flat. Out of range where there is none."""
         if self.offsets is None:
             return ids
-        offsets, width = self.offsets[...], self.projection.get_value().width
+        offsets, width = jnp.asarray(self.offsets[...]), self.projection.get_value().width
         first, stop = (offsets.at[ids + i].get(mode="clip")[:, None] for i in (0, 1))
         rows = first + jnp.arange(width, dtype=jnp.int32)[None]
         return jnp.where(rows < stop, rows, np.iinfo(np.int32).max).ravel()
@@ -195,7 +209,7 @@ class FineTunedProjection(nnx.Module):
     def matrix(self) -> Array:
         """The current weights as a dense `[d, k]` matrix, for sizes that fit."""
         p = self.projection.get_value()
-        return p.spread(*self._entries(p, self.weights[...]))
+        return p.spread(*self._entries(p, jnp.asarray(self.weights[...])))
 
     def _lookup(self, p: Scattered, weights: Array, ids: Array) -> Array:
         return weights.at[self.touched(ids)].get(mode="fill", fill_value=0).reshape(-1, p.width)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from rp_jax.classifier import labels, vision
 from rp_jax.classifier.evaluation import evaluate, table
 from rp_jax.classifier.fitting import train
 from rp_jax.classifier.influence import influential
-from rp_jax.config import flattened, validated
+from rp_jax.config import decisive, flattened, validated
 from rp_jax.data import images
 from rp_jax.data.collection import RELEASES, SPARSE_SETS, benchmark
 from rp_jax.data.dataset import Dataset, ImageSet
@@ -26,7 +27,7 @@ from rp_jax.data.url import url
 from rp_jax.errors import InputError
 from rp_jax.recipes import image_architecture_of, recipe_of
 from rp_jax.terminal import aligned
-from rp_jax.training.checkpoints import Stage
+from rp_jax.training.checkpoints import Stage, has_progress
 
 
 def load_data(config: ConfigDict) -> Dataset | ImageSet:
@@ -70,7 +71,7 @@ def run(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     if data.test:  # A label that training lacks should stop the run now, not after it.
         labels.class_indices(labels.classes_of(data.train), data.test.y, data.test.name)
     fields["data.fingerprint"] = data.fingerprint()
-    devices.check_agreed("config or data", fields | {"verbose": None})
+    devices.check_agreed("config or data", decisive(fields))
     devices.check_agreed("number of devices", jax.local_device_count())
     with contextlib.ExitStack() as stack:
         if devices.is_leader():
@@ -83,6 +84,9 @@ def run(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
             if config.verbose:
                 print(f"{folder} holds this run, finished. Delete it to train again.")
         else:
+            if config.verbose:
+                verb = "Resuming" if has_progress(folder) else "Training"
+                print(f"{verb} on {len(data.train.y):,} rows of {data.train.name}", file=sys.stderr)
             results = _train_and_write(config, data, folder)
     if config.verbose:
         part = "test" if data.test else "validation"

@@ -12,7 +12,7 @@ import scipy.stats
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rp_jax.errors import DivergedError, InputError
+from rp_jax.errors import DivergedError, InputError, check_count
 from rp_jax.sweep import Cell, Result, sweep
 
 Train = Callable[[str, int, Path], Sequence[float]]
@@ -62,6 +62,10 @@ def holm(p: np.ndarray) -> np.ndarray:
     return np.minimum(adjusted, 1)[np.argsort(order)]
 
 
+def _readable(p: float) -> str:
+    return f"{p:.3f}" if p >= 0.001 else f"{p:.0e}"
+
+
 @dataclasses.dataclass(frozen=True)
 class Outcome:
     """By initializer, each seed's curve or `None` if it diverged. The first is the reference."""
@@ -94,7 +98,9 @@ class Outcome:
             "|---|--:|--:|--:|--:|--:|--:|",
             f"| {reference} | {np.median(scores):.2%} | {np.isinf(scores).sum()} | | | | |",
             *(
-                "| {} | {:.2%} | {} | {:g} | {:.2f} | {:.3f} | {:.3f} |".format(*row)
+                "| {} | {:.2%} | {} | {:g} | {:.2f} | {} | {} |".format(
+                    *row[:5], *map(_readable, row[5:])
+                )
                 for row in rows
             ),
         ]
@@ -114,7 +120,7 @@ class Outcome:
             for name, style in ((reference, "-"), (row.name, "--")):
                 errors = 100 * self._median_curve(name)
                 axes.plot(np.arange(1, len(errors) + 1), errors, style, label=name)
-            axes.set(title=f"U = {row.u:g}, p = {row.p:.3f}", xlabel="epoch")
+            axes.set(title=f"U = {row.u:g}, p = {_readable(row.p)}", xlabel="epoch")
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
             axes.legend(frameon=False, fontsize=8)
         panels[0].set_ylabel("median error (%)")
@@ -151,11 +157,12 @@ def compare(
     Raises:
         InputError: If runs are still missing, as they are until every shard has finished.
     """
-    if len(set(names)) < max(2, len(names)) or min(seeds, last) < 1:
-        raise InputError("a study needs two distinct initializers, a seed and an epoch")
+    seeds, last = check_count("seeds", seeds, most=10**6), check_count("last", last, most=10**9)
+    if len(set(names)) < max(2, len(names)):
+        raise InputError("a study needs two or more distinct initializers")
 
     def run(name: str, seed: int, workdir: Path) -> Result:
-        curve = [float(error) for error in train(name, seed, workdir)]
+        curve = [float(error) for error in np.atleast_1d(train(name, seed, workdir))]
         if not all(map(math.isfinite, curve)):
             raise DivergedError
         return {"curve": curve}
@@ -169,4 +176,7 @@ def compare(
     if missing := len(cells) - len(results):
         raise InputError(f"{missing} of {len(cells)} runs have no result yet; run it again later")
     by_name = {n: [results[cells[n, s].name].get("curve") for s in range(seeds)] for n in names}
+    longest = max((len(c) for curves in by_name.values() for c in curves if c), default=last)
+    if last > longest:
+        raise InputError(f"last={last}, but no run has more than {longest} epochs")
     return Outcome(by_name, last)

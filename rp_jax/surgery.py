@@ -1,5 +1,6 @@
 """Giving an existing model new initial weights."""
 
+import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -67,11 +68,14 @@ def reinitialize(
     Returns:
         The module or a new tree, and a row for each chosen layer.
     """
-    if isinstance(only, str) and only not in _KINDS:
+    if not (only is None or callable(only) or only in _KINDS):
         raise InputError(f"only must be a function or one of {', '.join(_KINDS)}, got {only!r}")
     is_module = isinstance(model, nnx.Module)
     if not is_module and not isinstance(model, Mapping):
-        raise InputError(f"expected an NNX module or Linen parameters, got {type(model).__name__}")
+        hint = "; pass its params, and make a new state of the result" * hasattr(model, "params")
+        raise InputError(
+            f"expected an NNX module or Linen parameters, got {type(model).__name__}{hint}"
+        )
     table, kernels = Layers(), {}
     for path, kind, layout, old in _in_module(model) if is_module else _in_tree(model):
         layer = Layer("/".join(map(str, path)), kind, old.shape)
@@ -83,6 +87,9 @@ def reinitialize(
         table.append(layer)
     if not table:
         raise InputError("found no such layer with a kernel")
+    if left := [layer.path for layer in table if layer.fan_in is None]:
+        advice = "left as they were; give those layers a kernel_init"
+        warnings.warn(f"cannot tell the fan-in of {', '.join(left)}, {advice}", stacklevel=2)
     return (_set_in_module if is_module else _set_in_tree)(model, kernels), table
 
 

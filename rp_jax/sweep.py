@@ -30,7 +30,10 @@ class Cell(NamedTuple):
     run: Callable[[Path], Result]
 
     def result_file(self, root: Path) -> Path:
-        digest = zlib.crc32(json.dumps(self.settings, sort_keys=True).encode())
+        try:
+            digest = zlib.crc32(json.dumps(self.settings, sort_keys=True).encode())
+        except TypeError as error:
+            raise InputError(f"settings must be JSON values: {error}") from None
         return root / f"{self.name}-{digest:08x}" / "cell.json"
 
 

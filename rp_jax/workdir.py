@@ -15,6 +15,7 @@ from rp_jax.atomic import read_json, replacing
 from rp_jax.classifier import storage
 from rp_jax.classifier.model import Classifier
 from rp_jax.classifier.vision import ImageClassifier
+from rp_jax.config import decisive
 from rp_jax.errors import InputError
 from rp_jax.training.checkpoints import FOLDER as CHECKPOINTS
 from rp_jax.training.checkpoints import has_progress
@@ -55,7 +56,7 @@ def check_same_run(folder: Path, fields: dict[str, Any]) -> bool:
     old, new = read_json(folder / CONFIG), json.loads(json.dumps(fields))
     if "data.fingerprint" not in old:
         raise InputError(f"{folder} already holds {found[0]}; choose another workdir")
-    changed = [name for name in new if old.get(name, new[name]) != new[name] and name != "verbose"]
+    changed = [name for name, value in decisive(new).items() if old.get(name, value) != value]
     if changed and (has_progress(folder) or set(found) - {CONFIG, CHECKPOINTS}):
         how = ", ".join(
             "the data has changed" if name == "data.fingerprint" else f"{name} was {old[name]!r}"
@@ -98,4 +99,7 @@ def load(workdir: str | os.PathLike[str]) -> Classifier | ImageClassifier:
         with path.open("rb") as file:
             return storage.read(file, str(path))
     except OSError as error:
-        raise InputError(f"{path}: no trained model: {error.strerror}") from None
+        cause = error.strerror
+        if (path.parent / CHECKPOINTS).exists():
+            cause = "its run is unfinished; the training command resumes it"
+        raise InputError(f"{path}: no trained model: {cause}") from None

@@ -1,6 +1,10 @@
+import os
+
 import jax
 import pytest
 
+# For the workers. Idle BLAS threads spin, on the core that the other worker needs.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 

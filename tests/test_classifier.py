@@ -18,7 +18,7 @@ from rp_jax.data.files import as_rows
 from rp_jax.data.synthetic import synthetic
 from rp_jax.data.view import View
 from rp_jax.recipes import recipe_of
-from tests.support import documents, quick_config
+from tests.support import documents, quick_config, random_rows
 
 
 def trained(X, y, **changes):
@@ -164,3 +164,11 @@ def test_a_zero_is_centred_like_any_other_value():
     zero, tiny = weighting(as_rows(np.array([[0, 1], [1e-9, 1]]))).to_scipy(2).toarray()
     np.testing.assert_allclose(zero, tiny, rtol=1e-6)
     assert zero[0] < 0
+
+
+@pytest.mark.parametrize("name", WEIGHTINGS)
+def test_weightings_keep_signs_and_give_rows_a_mean_square_length_of_one(name):
+    X = as_rows(7 * random_rows(200, 40))
+    weighted = Statistics(View(X), np.arange(200) % 2, 40).weighting(name)(X)
+    assert (weighted.values * X.values >= 0).all()
+    assert np.square(weighted.values).sum() / 200 == pytest.approx(1, abs=0.04)  # Some are empty.

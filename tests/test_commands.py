@@ -1,6 +1,7 @@
 """The command line, end to end."""
 
 import csv
+import gzip
 import io
 import json
 import shutil
@@ -91,7 +92,7 @@ def test_a_failed_predict_keeps_the_old_output_and_never_overwrites_its_input(ru
     )
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.svm", "out.csv"]
     assert (tmp_path / "out.csv").read_text() == "old"
-    for victim in (run / "new.svm", run / "w/model.npz"):
+    for victim in (run / "new.svm", run / "w/model.npz", run / "train.svm"):
         assert "overwrite" in refused("predict", run / "w", run / "new.svm", "--output", victim)
 
 
@@ -107,6 +108,27 @@ def test_another_run_is_never_overwritten(run, tmp_path):
     assert (run / "w/model.npz").read_bytes() == before
     (tmp_path / "results.json").write_text("someone else's")
     assert "already holds" in refused(*training(run, "--workdir", tmp_path))
+
+
+def test_a_finished_run_is_reported_whatever_its_files_are_called(run, capsys, monkeypatch):
+    monkeypatch.chdir(run)
+    before = (run / "w/model.npz").stat().st_mtime_ns
+    rp_jax(*training(Path(), "--config.verbose=True"))
+    assert "linear baseline" in capsys.readouterr().out
+    assert (run / "w/model.npz").stat().st_mtime_ns == before
+    rp_jax(*training(run))
+
+
+def test_unlabelled_rows_from_python_and_to_a_compressed_file(run, tmp_path):
+    (tmp_path / "new.svm").write_text("5:1\n?\n")
+    with pytest.raises(rp.InputError, match="need_labels=False"):
+        rp.read_libsvm(tmp_path / "new.svm")
+    assert np.isnan(rp.read_libsvm(tmp_path / "new.svm", need_labels=False)[1]).tolist() == [1, 1]
+    rp_jax("predict", run / "w", tmp_path / "new.svm", "-o", tmp_path / "out.csv.gz")
+    assert gzip.decompress((tmp_path / "out.csv.gz").read_bytes()).count(b"\n") == 3
+    for content, cause in ((b"5:1;6:2", "CSV"), (b'"5:1 6:2"', "CSV"), (b"PK\3\4", "zip archive")):
+        (tmp_path / "odd").write_bytes(content)
+        assert cause in refused("predict", run / "w", tmp_path / "odd")
 
 
 def test_a_test_label_that_training_never_had(run, tmp_path):
@@ -240,8 +262,8 @@ def test_kernels_are_cached_for_the_user_when_the_install_cannot_be_written(tmp_
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     script = (
-        "import numpy, rp_jax; from rp_jax.data.ids import distinct_ids as f; "
-        "f(numpy.arange(3)); print(len(f.stats.cache_hits), rp_jax.__file__)"
+        "import numpy, rp_jax; from rp_jax.data.ids import _table as f; "
+        "f(numpy.arange(3), 3); print(len(f.stats.cache_hits), rp_jax.__file__)"
     )
     runs = [python("-c", script, cwd=tmp_path).stdout.split() for _ in range(2)]
     assert runs == [[hits, str(package / "__init__.py")] for hits in "01"]

@@ -57,7 +57,8 @@ def test_the_api_reference_has_every_public_name_with_its_arguments():
     assert set(re.findall(r"`rp\.(\w+)", page)) == set(rp.__all__)
     for name, listed in re.findall(r"^\| `(rp[\w.]+)\((.*?)\)`", page, re.M):
         function = pkgutil.resolve_name(name.replace("rp.", "rp_jax:"))
-        assert re.findall(r"\w+", listed) == list(inspect.signature(function).parameters), name
+        actual = inspect.signature(function.__init__ if inspect.isclass(function) else function)
+        assert re.findall(r"\w+", listed) == [p for p in actual.parameters if p != "self"], name
 
 
 def test_links_between_pages_lead_somewhere():

@@ -7,7 +7,8 @@ import numpy as np
 import optax
 import pytest
 import scipy.sparse
-from flax import nnx
+from flax import nnx, serialization
+from jax.experimental.sparse import BCOO
 
 import rp_jax as rp
 from rp_jax.layers import BatchNorm
@@ -125,6 +126,11 @@ def test_trains_in_a_linen_model(Layer, scheme):
     X, y = documents(200)
     x = rp.SparseRows.from_scipy(X)
     state = jax.jit(Model().init)(KEY, x)
+    assert set(state) <= {"params", "batch_stats", "Fixed"}
+    with pytest.raises(rp.InputError, match="Fixed"):
+        Model().apply({name: v for name, v in state.items() if name != "Fixed"}, x)
+    restored = serialization.from_bytes(state, serialization.to_bytes(state))
+    np.testing.assert_allclose(*(Model().apply(v, x) for v in (restored, state)), atol=1e-5)
     params, rule = state.pop("params"), optax.adam(0.05)
 
     @jax.jit
@@ -141,3 +147,9 @@ def test_trains_in_a_linen_model(Layer, scheme):
     for _ in range(40):
         params, state, optimizer, loss = step(params, state, optimizer)
     assert loss < 0.25
+
+
+@pytest.mark.parametrize("Layer", [rp.FixedProjection, rp.FineTunedProjection])
+def test_jaxs_own_sparse_type_is_refused(Layer):
+    with pytest.raises(rp.InputError, match="SparseRows"):
+        Layer(4, 2, rngs=nnx.Rngs(0))(BCOO.fromdense(np.eye(4, dtype=np.float32)))

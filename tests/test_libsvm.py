@@ -62,7 +62,7 @@ def test_agrees_with_scikit_learn_on_several_megabytes(tmp_path):
         ("1 9223372036854775807:1", "more than a SciPy matrix"),
         ("1 1:1e", "'1e' is not a number"),
         ("1 1:1:1", "'1:1' is not a number"),
-        ("1 1:1,2:1", "is not a number"),
+        ("1 1:1,2:1", "looks like CSV"),
         ("1e999 1:1", "label '1e999' overflows"),
         ("1;0.5;2", "CSV"),
         ("1 1:1\n\0\0\0\0", ":2: binary"),

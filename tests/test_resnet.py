@@ -8,7 +8,7 @@ from jax import lax
 import rp_jax as rp
 from rp_jax.config import from_file
 from rp_jax.models.convolution import convolve
-from rp_jax.models.pixels import augmented
+from rp_jax.models.pixels import Pixels, augmented
 from rp_jax.models.resnet import ResNet
 from rp_jax.recipes import recipe_of
 
@@ -121,3 +121,10 @@ def test_the_schedule_scales_with_the_epochs():
         rule = recipe_of(config).optimizer.at(epoch)
         update, _ = rule.update(one, rule.init(one), one)
         assert update["bias"][0] == pytest.approx(-rate * 1.9 * (1 + 1e-4))  # Nesterov's, with L2
+
+
+def test_pixels_lose_the_mean_image_and_get_unit_spread():
+    images = RNG.integers(100, 200, (50, 4, 4, 3), np.uint8)
+    (pixels := Pixels((4, 4, 3))).fit(images, centre=True)
+    centred = images - images.mean(axis=0)
+    np.testing.assert_allclose(pixels(images), centred / centred.std(), atol=1e-5)

@@ -8,7 +8,7 @@ from flax import nnx
 
 import rp_jax as rp
 from rp_jax import layers
-from rp_jax.data.batching import Batches, in_order
+from rp_jax.data.batching import Batch, Batches, in_order
 from rp_jax.data.view import View
 from rp_jax.models.mlp import Network, dropout
 from rp_jax.sparse import Csr, SparseRows
@@ -158,3 +158,41 @@ def test_batches_hold_every_row_whole_even_a_huge_one():
 def test_feature_dropout_keeps_the_mean():
     values = np.concatenate([b.x.values for e in range(30) for b in batches(dropout=0.6).epoch(e)])
     close([values.sum() / X.sum(), np.count_nonzero(values) / X.nnz], [30, 12], rtol=0.04)
+
+
+def test_feature_dropout_differs_by_epoch_and_by_row():
+    ones = Batches(
+        View(Csr.of(np.ones((64, 50), "f"))), np.arange(64), Y, d=50, size=64, dropout=0.5, seed=0
+    )
+    a, b = (np.asarray(x.todense())[np.argsort(y)] > 0 for e in (1, 2) for x, y, _ in ones.epoch(e))
+    close([np.mean(a & b), np.mean(a[1:] & a[:-1])], 0.25, atol=0.03)
+
+
+@pytest.mark.parametrize("logits", [[[2.0], [-1.0]], [[0.0, 2.0], [3.0, 2.0]]])
+def test_cross_entropy_weighs_its_rows(logits):
+    batch = Batch(np.float32(logits), np.array([1, 0]), np.array([0.5, 1.5]))
+    expected = (0.5 * np.log1p(np.exp(-2)) + 1.5 * np.log1p(np.exp(-1))) / 2
+    close(cross_entropy(lambda x, _: x, batch, None), expected)
+
+
+class Counter(nnx.Module):
+    def __init__(self):
+        self.w, self.seeds = nnx.Param(np.zeros(1, np.float32)), nnx.BatchStat(np.zeros(8, "u4"))
+
+
+def test_each_step_has_its_own_seed_and_the_rate_decays_by_the_epoch():
+    def objective(model, batch, seed):
+        model.seeds[...] = jax.numpy.append(model.seeds[...][1:], seed[0])
+        return model.w[...].sum()
+
+    plain = Optimizer("sgd", 1.0, decay=0.5, momentum=(0, 0))
+    fit(model := Counter(), objective, batches(), optimizer=plain, sparse_optimizer=plain, epochs=2)
+    close(model.w[...], -np.sum(0.5 ** (np.arange(8) / 4)))
+    assert len(set(model.seeds[...].tolist())) == 8
+
+
+def test_the_sparse_weights_are_updated_on_their_share_of_the_batches(monkeypatch):
+    updates = []
+    monkeypatch.setattr(loop, "step", lambda _, state, __, update: updates.append(update) or state)
+    train(network(), update_share=0.25, epochs=100)
+    assert np.mean(updates) == pytest.approx(0.25, abs=0.07)

@@ -37,9 +37,17 @@ class Fitted(NamedTuple):
     validation: Evaluation
 
 
-def train(examples: Examples, recipe: Recipe, *, d: int | None = None) -> Fitted:
-    """Trains on `examples` alone. `d` is the width of raw input, if more than they show."""
+def train(
+    examples: Examples, recipe: Recipe, *, d: int | None = None, weight: np.ndarray | None = None
+) -> Fitted:
+    """Trains on `examples` alone.
+
+    `d` is the width of raw input, if more than they show. `weight` is positive, one for each row.
+    """
     classes, vocabulary, rows = _prepared(examples, recipe, d)
+    if weight is not None:
+        weight = rows.weight * weight
+        rows = dataclasses.replace(rows, weight=(weight / weight.mean()).astype(np.float32))
     counts = (recipe.stage / "counts").once(lambda: looks_like_counts(examples.X, rows.features))
     recipe = _sized(recipe, rows)
     _check_room(rows, recipe, examples.name)

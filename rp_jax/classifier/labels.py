@@ -62,11 +62,12 @@ def row_weights(classes: np.ndarray, y: np.ndarray, spec: str | Mapping[Any, flo
         weights /= np.bincount(y)
     elif spec:
         places = {_spelling(label): i for i, label in enumerate(classes)}
-        pairs = (
-            (p.rpartition(":")[::2] for p in spec.split(","))
-            if isinstance(spec, str)
-            else spec.items()
-        )
+        pairs: Any
+        if isinstance(spec, str):
+            pairs = (pair.rpartition(":")[::2] for pair in spec.split(","))
+        else:  # As in scikit-learn, a mapping that has every class may have others too.
+            is_whole = set(places) <= set(map(_spelling, spec))
+            pairs = (p for p in spec.items() if _spelling(p[0]) in places or not is_whole)
         for label, weight in pairs:
             try:
                 weights[places[_spelling(label)]] = float(weight)

@@ -25,6 +25,7 @@ _CHEAP = 10**7  # nonzeros visited; small inputs may take more passes, up to thi
 def _descend(
     X: Csr,
     rows: np.ndarray,
+    is_whole: bool,
     y: np.ndarray,
     weight: np.ndarray,
     problems: np.ndarray,
@@ -32,15 +33,17 @@ def _descend(
     w: np.ndarray,
     tolerance: float,
 ) -> int:
-    """A pass over `X`, which holds `rows`. Returns how many gradients were not yet small.
+    """A pass over `rows`. Returns how many gradients were not yet small.
 
-    `problems` has each lane's C, then its class. The last row of `w` is the bias.
+    `X` holds just those, in order, unless it `is_whole`. `problems` has each lane's C, then its
+    class. The last row of `w` is the bias.
     """
     bias_at, unsettled = (len(w) - 1) * LANES, 0
     C, label = load(problems, 0), load(problems, LANES)
     for i, row in enumerate(rows):
-        ids = X.ids[X.indptr[i] : X.indptr[i + 1]]
-        values = X.values[X.indptr[i] : X.indptr[i + 1]]
+        at = row if is_whole else i
+        ids = X.ids[X.indptr[at] : X.indptr[at + 1]]
+        values = X.values[X.indptr[at] : X.indptr[at + 1]]
         score, square = load(w, bias_at), np.float32(1)
         for j in range(len(ids)):
             score = fma(splat(values[j]), load(w, ids[j] * LANES), score)
@@ -67,11 +70,12 @@ def _solve(X: View, y: np.ndarray, weight: np.ndarray, d: int, problems: np.ndar
     lanes = np.pad(problems, spare, "edge").T.astype(np.float32, order="C")
     alpha, w = scratch((len(X), LANES)), aligned_empty((d + 1, LANES), np.dtype(np.float32))
     w[:] = 0
-    rng = np.random.default_rng(0)
+    rng, whole = np.random.default_rng(0), None if X.is_large else X.whole()
     for _ in range(max(_MOST_PASSES, min(1000, _CHEAP // (X.nnz + len(X))))):
+        order = rng.permutation(len(X))
         unsettled = sum(
-            _descend(block, rows, y, weight, lanes, alpha, w, _TOLERANCE)
-            for rows, block in X.blocks(rng.permutation(len(X)))
+            _descend(block, rows, whole is not None, y, weight, lanes, alpha, w, _TOLERANCE)
+            for rows, block in (X.blocks(order) if whole is None else [(order, whole)])
         )
         if unsettled <= len(X) * LANES // 200:
             break

@@ -1,15 +1,22 @@
 """`rp-jax predict`."""
 
+import bz2
 import contextlib
 import csv
+import gzip
+import lzma
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
-from rp_jax.atomic import check_distinct, replacing
+from rp_jax.atomic import check_distinct, read_json, replacing
 from rp_jax.data.files import files_read, gathered, stream
-from rp_jax.workdir import FILES, load
+from rp_jax.workdir import CONFIG, FILES, load
+
+_COMPRESSIONS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 
 
 def _as_text(label: object) -> str:
@@ -18,14 +25,31 @@ def _as_text(label: object) -> str:
     return f"'{label}" if is_risky else str(label)
 
 
+@contextlib.contextmanager
+def _opened(output: str) -> Iterator[IO[str]]:
+    if output == "-":
+        yield sys.stdout
+    elif compression := _COMPRESSIONS.get(Path(output).suffix):
+        with (
+            replacing(Path(output), "wb") as raw,
+            compression.open(raw, "wt", encoding="utf-8", newline="") as file,
+        ):
+            yield file
+    else:
+        with replacing(Path(output)) as file:
+            yield file
+
+
 def run(workdir: str, file: str, output: str) -> None:
     model = load(workdir)
-    check_distinct(output, [*files_read(file), workdir, *(Path(workdir) / name for name in FILES)])
+    fields, own = read_json(Path(workdir) / CONFIG), [Path(workdir) / name for name in FILES]
+    trained_on = [fields.get(name, "") for name in ("data.path", "data.test_path")]
+    check_distinct(output, [*files_read(file), workdir, *own, *trained_on])
     labels = np.array([_as_text(label) for label in model.classes.tolist()])
     header = [["label", *(f"p({label})" for label in model.classes)]]
     blocks = stream(file, need_labels=False)
     rows = unseen = nonzeros = 0
-    with contextlib.nullcontext(sys.stdout) if output == "-" else replacing(Path(output)) as out:
+    with _opened(output) as out:
         writer = csv.writer(out, lineterminator="\n")
         for X, _ in blocks if file == "-" else gathered(blocks):
             scores = model.scores(X)

@@ -74,7 +74,7 @@ def scratch(shape: tuple[int, int]) -> np.ndarray:
 
 def has_room_for(size: int) -> bool:
     """Whether so many bytes of working files would leave at least half of the free disk."""
-    return size <= max(SCRATCH_IN_MEMORY, room.free_disk(_scratch_folder()) / 2)
+    return size <= SCRATCH_IN_MEMORY or size <= room.free_disk(_scratch_folder()) / 2
 
 
 def _root() -> Path | None:

@@ -22,6 +22,8 @@ from rp_jax.sparse import Csr
 MAX_LINE_BYTES = 1 << 27
 
 _CHUNK_BYTES = 1 << 20
+_CSV = "this looks like CSV; LIBSVM rows are 'label id:value id:value ...'"
+_NO_LABEL = r"has no label|label '\?'"
 
 Block = tuple[Csr, np.ndarray]
 """Rows and their labels."""
@@ -33,8 +35,12 @@ class _Scanned(NamedTuple):
     fault: str | None
 
 
-def read_libsvm(path: str | os.PathLike[str]) -> tuple[scipy.sparse.csr_matrix, np.ndarray]:
+def read_libsvm(
+    path: str | os.PathLike[str], *, need_labels: bool = True
+) -> tuple[scipy.sparse.csr_matrix, np.ndarray]:
     """Reads a LIBSVM file, plain or compressed with gzip, bzip2 or xz.
+
+    Without `need_labels`, a label may be missing or "?", and is then NaN.
 
     Returns:
         Rows as float32 CSR, and labels as float64. A feature's column is its id as written, so a
@@ -43,7 +49,11 @@ def read_libsvm(path: str | os.PathLike[str]) -> tuple[scipy.sparse.csr_matrix, 
     Raises:
         InputError: With `file:line: cause`.
     """
-    X, y = joined(list(stream_libsvm(path)))
+    try:
+        X, y = joined(list(stream_libsvm(path, need_labels=need_labels)))
+    except InputError as error:
+        hint = "; for unlabelled rows, pass need_labels=False"
+        raise InputError(f"{error}{hint * bool(re.search(_NO_LABEL, str(error)))}") from None
     d = int(X.ids.max(initial=0)) + 1
     if d == 2**63:
         raise InputError(f"{path}: id {d - 1} is one more than a SciPy matrix can hold")
@@ -138,8 +148,12 @@ def _explain(status: int, text: bytes, at: int) -> str:
     token = tokens[0] if tokens else repr(line)
     if text.startswith((b"\xff\xfe", b"\xfe\xff")) or re.match(rb"(\0[^\0]|[^\0]\0){3}", line):
         return "the file is UTF-16; save it as UTF-8"
+    if text.startswith(b"PK\x03\x04"):
+        return "this is a zip archive or a spreadsheet; unpack it, or save it as LIBSVM text"
     if re.search(rb"[\0-\x08]", line):
         return "binary data, not LIBSVM text"
+    if status != scanner.REPEATED_ID and re.match(r'"|\d+:[^,;]*[,;]\d+:', token):
+        return _CSV
     if status == scanner.REPEATED_ID:
         names = (t.partition(":")[0] for t in tokens if ":" in t and not t.startswith("qid"))
         [(feature, _)] = collections.Counter(n.lstrip("+0") or "0" for n in names).most_common(1)
@@ -154,7 +168,7 @@ def _explain_label(token: str, line: bytes) -> str:
         return f"the row has no label before {_quoted(token)}"
     if re.search("[,;]", token):
         if b":" not in line or ":" in token:
-            return "this looks like CSV; LIBSVM rows are 'label id:value id:value ...'"
+            return _CSV
         return f"label {_quoted(token)}: multi-label rows and decimal commas are not supported"
     return f"label {_explain_number(token)}"
 

@@ -47,6 +47,6 @@ def synthetic(
     shifted = is_significant[X.ids] & np.repeat(y == 1, np.diff(X.indptr))
     X.values[shifted] += rng.normal(noise_mean, noise_std, shifted.sum())
     cut = rows * 4 // 5  # The rows are in random order already.
-    train = Examples(View(X.between(0, cut)), y[:cut], "synthetic training rows")
-    test = Examples(View(X.between(cut, rows)), y[cut:], "synthetic test rows")
+    train = Examples(View(X.between(0, cut)), y[:cut], "synthetic data (training part)")
+    test = Examples(View(X.between(cut, rows)), y[cut:], "synthetic data (test part)")
     return Dataset(train, test, features)

@@ -54,6 +54,10 @@ class View:
     def is_large(self) -> bool:
         return self.nnz > MOST_IN_MEMORY
 
+    def whole(self) -> Csr:
+        """All rows, copied only if need be."""
+        return self.source if self.rows is None and not self.transforms else self[:]
+
     def subset(self, rows: np.ndarray | slice) -> "View":
         return dataclasses.replace(self, rows=self._in_source(rows))
 

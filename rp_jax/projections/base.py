@@ -60,9 +60,7 @@ class Projection(struct.PyTreeNode):
 
     def __call__(self, x: Any) -> Array:
         """xR: dense `[..., d]` to `[..., k]`, or `SparseRows` of n rows to `[n, k]`."""
-        if scipy.sparse.issparse(x):
-            x = SparseRows.from_scipy(x, d=self.d)
-        return _apply(self, x if isinstance(x, SparseRows) else jnp.asarray(x))
+        return _apply(self, as_input(x, self.d))
 
     def transpose(self, y: Any) -> Array:
         """yRᵀ: `[..., k]` to `[..., d]`, without building R."""
@@ -175,6 +173,17 @@ def _in_groups(x: SparseRows, dtype: Any) -> _Groups:
         return jnp.full(count * size, fill, a.dtype).at[to].set(a, mode="drop").reshape(-1, size)
 
     return _Groups(spread(x.rows, n)[:, 0], spread(x.ids, 0), spread(x.values.astype(dtype), 0))
+
+
+def as_input(x: Any, d: int) -> Array | SparseRows:
+    """Rows as JAX code takes them."""
+    if isinstance(x, SparseRows):
+        return x
+    if scipy.sparse.issparse(x):
+        return SparseRows.from_scipy(x, d=d)
+    if hasattr(x, "nse"):  # `jnp.asarray` would go through a BCOO one number at a time.
+        raise InputError(f"expected an array or rp_jax.SparseRows, got a {type(x).__name__}")
+    return jnp.asarray(x)
 
 
 def check_width(p: Projection, shape: tuple[int, ...], width: int) -> None:

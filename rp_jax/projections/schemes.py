@@ -31,6 +31,8 @@ _seed_from, _fold_in = jax.jit(hashing.seed_from), jax.jit(hashing.fold_in)
 
 
 def _fields(key: Array, d: int, k: int, most: int = MAX_FEATURES) -> tuple[Array, int, int]:
+    if isinstance(d, tuple):
+        raise InputError("this is a projection; as a kernel_init, use rp_jax.initializers.NAME()")
     return _seed_from(key), check_count("d", d, most=most), check_count("k", k, most=MAX_DIM)
 
 

@@ -29,6 +29,7 @@ RATES = "train.learning_rate and projection.learning_rate"
 
 _PROGRESS = 0.01  # the relative fall in validation loss that makes an epoch the new best
 _FEWEST_STEPS = 100  # without progress before stopping, however short the epochs
+_LOGGED_EVERY = 5.0  # seconds, at the least, between epochs' lines where there is no terminal
 _SHOWN_EVERY = 100  # steps, at the least, in a point of TensorBoard's batch loss
 
 
@@ -82,7 +83,7 @@ def fit(
     )
     run = _Run(trainer, state, stage, saved, len(batches))
     del state, saved
-    at, total = run.at, epochs * len(batches)
+    at, total, logged = run.at, epochs * len(batches), stage.clock()
     hidden = True if label is None else None  # tqdm takes None to mean "unless on a terminal"
     progress = tqdm(desc=label, initial=run.steps, total=total, leave=False, disable=hidden)
     with progress, run.pace.holding_signals():
@@ -95,7 +96,10 @@ def fit(
                 if run.pace.stepped():
                     run.pause()
             metrics = run.end_epoch(validate)
-            _show(progress, label, metrics)
+            progress.set_postfix_str(text := _readable(metrics))
+            if label and progress.disable and stage.clock() - logged >= _LOGGED_EVERY:
+                print(f"{label}: {text}", file=sys.stderr)
+                logged = stage.clock()
             if not (validate and patience):
                 at.best_epoch = epoch
             elif metrics["validation_loss"] < (1 - _PROGRESS) * at.lowest:
@@ -210,9 +214,5 @@ _copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))
 _zeroed = jax.jit(lambda x: x - x)  # on the devices that `x` is on
 
 
-def _show(progress: tqdm, label: str | None, metrics: Metrics) -> None:
-    """Beside the bar on a terminal, and as a line an epoch in a log."""
-    text = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in metrics.items())
-    progress.set_postfix_str(text)
-    if label is not None and progress.disable:
-        print(f"{label}: {text}", file=sys.stderr)
+def _readable(metrics: Metrics) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in metrics.items())
