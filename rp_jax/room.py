@@ -30,7 +30,10 @@ def free_disk(folder: Path) -> int:
 def check_memory(what: str, size: float, advice: str, *, on_device: bool = False) -> None:
     limit, where = memory(), "this machine"
     if on_device and (device := jax.local_devices()[0]).platform != "cpu":
-        limit, where = device.memory_stats().get("bytes_limit", size), f"the {device.device_kind}"
+        limit, where = (
+            (device.memory_stats() or {}).get("bytes_limit", size),
+            f"the {device.device_kind}",
+        )
     if size > limit:
         raise NoRoomError(
             f"{what} needs at least {_readable(size)} of memory and {where} has "

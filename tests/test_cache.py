@@ -145,7 +145,7 @@ def test_streamed_training_gives_the_same_members_as_training_in_memory(
     rp.run(config, tmp_path / "streamed")
     whole, streamed = (rp.load(tmp_path / name) for name in ("memory", "streamed"))
     only_network = (dataclasses.replace(model, linear=[]) for model in (whole, streamed))
-    np.testing.assert_array_equal(*(model.scores(X).values for model in only_network))
+    np.testing.assert_allclose(*(model.scores(X).values for model in only_network), atol=1e-4)
     weights = {member.weighting: member.w for member in whole.linear}
     common = [member for member in streamed.linear if member.weighting in weights]
     assert common

@@ -5,6 +5,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -16,6 +17,8 @@ from rp_jax.training.checkpoints import Stage
 from tests.support import documents, files_limited_to, libsvm_text, quick_config
 
 STOPPED = Path(__file__).with_name("models") / "stopped-format1"
+
+exact = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU adds in any order")
 
 PLAIN = {"data__path": "rows.svm", "train__refit": False, "linear": "off"}
 PRETRAINED = PLAIN | {"pretrain__epochs": 1, "projection__mode": "fixed"}
@@ -64,6 +67,7 @@ def curve(workdir):
     return np.loadtxt(f"{workdir}/curve.csv", delimiter=",", skiprows=1)[:, :-1]  # without seconds
 
 
+@exact
 @pytest.mark.parametrize(
     ("fields", "every"),
     [({"data__path": "rows.svm", "projection__update_share": 0.5}, 97), (PRETRAINED, 11)],
@@ -93,6 +97,7 @@ def test_a_changed_config_is_refused_with_its_fields(stop_after):
         rp.run(quick_config(**PLAIN, seed=1, train__epochs=9), "w")
 
 
+@exact
 def test_a_damaged_last_checkpoint_and_a_full_disk_lose_no_earlier_one(stop_after, capsys):
     rp.run(config := quick_config(**PLAIN), "whole")
     for count in (20, 20):

@@ -19,9 +19,7 @@ def unreachable(estimator):
     return {f"check_sample_weight_equivalence_on_{x}_data": reason for x in ("dense", "sparse")}
 
 
-@parametrize_with_checks(
-    [RandomProjection(), RPClassifier(epochs=12)], expected_failed_checks=unreachable
-)
+@parametrize_with_checks([RandomProjection(), RPClassifier()], expected_failed_checks=unreachable)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -60,7 +61,6 @@ def _functions(size: str, X: Any, y: np.ndarray) -> Iterator[Row]:
 
 
 def _commands(size: str, X: Any, y: np.ndarray, folder: Path) -> Iterator[Row]:
-    """Kernels are cached by now, as they are after an install's first run."""
     dump_svmlight_file(X, y, file := str(folder / f"{size}.svm"))
     model, command = folder / size, functools.partial(_python, "-m", "rp_jax.cli")
     commands = {
@@ -70,10 +70,12 @@ def _commands(size: str, X: Any, y: np.ndarray, folder: Path) -> Iterator[Row]:
         "project": (file, "--dim", 256, "--output", folder / "rows.npy"),
         "inspect": (file, "--plot", folder / "plot.png"),
     }
-    flax = median(_python("-c", "from flax import nnx"))
     for name, arguments in commands.items():
+        first = once(command(name, *arguments))
+        if name == "train":
+            shutil.rmtree(model)
         yield Row(
-            f"{size}, `rp-jax {name}`", once(command(name, *arguments)), "importing NNX", flax
+            f"{size}, `rp-jax {name}`", once(command(name, *arguments)), "its first call", first
         )
     one_row = functools.partial(rp.load(model).predict, X[0])
     yield _cold_and_warm(f"{size}, `rp.load(...).predict`, one row", one_row)
