@@ -99,10 +99,10 @@ def assert_end_with(code, processes):
 def test_two_hosts_stop_together_resume_and_train_as_one(tmp_path):
     fields = TUNED | {"train.epochs": 4, "train.patience": 0, "projection.update_share": 0.5}
     processes = hosts(fields)
-    while not (tmp_path / "w/tensorboard").exists() and processes[1].poll() is None:
+    while not (tmp_path / "w/tensorboard").exists() and processes[0].poll() is None:
         time.sleep(0.05)
-    time.sleep(0.1)
-    processes[1].send_signal(signal.SIGTERM)
+    time.sleep(0.2)  # The first step is compiling.
+    processes[0].send_signal(signal.SIGTERM)
     assert_end_with(143, processes)
     assert (tmp_path / "w/checkpoints/fold1.network").exists()
     assert_end_with(0, hosts(fields))

@@ -185,7 +185,8 @@ def test_as_kernel_init_in_every_kind_of_layer():
 def test_reinitialize_finds_every_fan_in():
     init, ones = rp.initializers.achlioptas(), nn.initializers.ones
     model, table = rp.reinitialize(KEY, Zoo(ones), init)
-    variables, linen_table = rp.reinitialize(KEY, LinenZoo(ones).init(KEY), init)
+    with pytest.warns(UserWarning, match="params/einsum"):
+        variables, linen_table = rp.reinitialize(KEY, LinenZoo(ones).init(KEY), init)
     assert not model.conv2.bias[...].any()
     expected = FAN_INS | {"flipped": 54}
     trees = nnx.to_pure_dict(nnx.state(model)), variables["params"]
@@ -226,6 +227,7 @@ def test_reinitialize_filters_and_counts_empty_units():
         ({"mixer": {"kernel": (64, 4, 16)}}, None),
     ],
 )
+@pytest.mark.filterwarnings("ignore:cannot tell")
 def test_a_bare_tree_is_never_guessed_at(shapes, fan_in):
     tree = jax.tree.map(jnp.ones, shapes, is_leaf=lambda x: isinstance(x, tuple))
     _, [row] = rp.reinitialize(KEY, tree, nn.initializers.he_normal())
