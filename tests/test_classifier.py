@@ -1,3 +1,5 @@
+import copyreg
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -12,7 +14,7 @@ from rp_jax.classifier.blend import fit_blend
 from rp_jax.classifier.evaluation import Evaluation
 from rp_jax.classifier.fitting import train
 from rp_jax.classifier.influence import influential
-from rp_jax.classifier.weighting import WEIGHTINGS, Statistics
+from rp_jax.classifier.weighting import WEIGHTINGS, Statistics, Weighting
 from rp_jax.data.dataset import Examples
 from rp_jax.data.files import as_rows
 from rp_jax.data.synthetic import synthetic
@@ -156,6 +158,11 @@ def test_features_whose_size_is_the_signal_are_not_standardised():
     (X, y), (new, truth) = ((part.X[:].to_scipy(4000), part.y) for part in (data.train, data.test))
     reference = LinearSVC(C=0.1).fit(X, y).score(new, truth)
     assert np.mean(trained(X, y).predict(new) == truth) > reference - 0.015
+
+
+def test_a_weighting_unpickles_from_the_tuple_that_saved_estimators_hold():
+    weighting = copyreg.__newobj__(Weighting, np.zeros(0, "f"), np.float32([2, 3]), False)
+    assert weighting(as_rows(np.ones((1, 2)))).values.tolist() == [2, 3]
 
 
 def test_a_zero_is_centred_like_any_other_value():

@@ -132,6 +132,9 @@ class Rows:
         """Scores for each row."""
         return 1 if self.classes == 2 else self.classes
 
+    def weighted(self, weighting: Weighting) -> View:
+        return self.numbered.mapped(weighting.__call__)  # mypy takes no tuple for a callable.
+
     def take(self, rows: np.ndarray) -> "Rows":
         numbered, raw = self.numbered.subset(rows), self.raw and self.raw.subset(rows)
         return dataclasses.replace(
@@ -155,7 +158,7 @@ class Members:
         self.weighting = functools.cache(Statistics(rows.numbered, rows.y, rows.features).weighting)
 
     def kept_weighting(self, name: str, stage: Stage) -> Weighting:
-        return Weighting(*(stage / name).once(lambda: dataclasses.astuple(self.weighting(name))))
+        return Weighting(*(stage / name).once(lambda: self.weighting(name)))
 
     def network(self, recipe: Recipe, label: str) -> Trained:
         rows, held, validate = self._rows, self._held, None
@@ -177,7 +180,7 @@ class Members:
             views = [part.raw for part in parts if part.raw]
         else:
             weighting = self.kept_weighting(recipe.weighting, recipe.stage)
-            views = [part.numbered.mapped(weighting).stored() for part in parts]
+            views = [part.weighted(weighting).stored() for part in parts]
         if not isinstance(layer := network.projection, FixedProjection):
             return views
         is_needed = not is_finished(recipe.stage / "network")
@@ -199,7 +202,7 @@ class Members:
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """`[len(C), n, columns]` held-out scores, and each C's weights if one solve found all."""
         assert self._held is not None
-        X, scores = self._held.numbered.mapped(self.weighting(weighting)).stored(), []
+        X, scores = self._held.weighted(self.weighting(weighting)).stored(), []
         for w in self._solve(weighting, C):
             scores.append(np.concatenate([svm.scores(block, w) for _, block in X.blocks()]))
         weights = np.hsplit(w, len(C)) if len(scores) == 1 else []
@@ -207,7 +210,7 @@ class Members:
 
     def _solve(self, weighting: str, C: Sequence[float]) -> Iterator[np.ndarray]:
         rows = self._rows
-        X = rows.numbered.mapped(self.weighting(weighting)).stored(on_disk=True)
+        X = rows.weighted(self.weighting(weighting)).stored(on_disk=True)
         return svm.solve(X, rows.y, rows.weight, d=rows.features, classes=rows.classes, C=C)
 
 

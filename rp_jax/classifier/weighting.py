@@ -1,8 +1,8 @@
 """Rescaling features and rows before a model sees them."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -19,16 +19,18 @@ WEIGHTINGS = ("plain", "standard", *FOR_COUNTS)
 _OUTLIER = 30  # times the usual size of a value, above which a feature is in other units
 
 
-@dataclasses.dataclass(frozen=True)
-class Weighting:
-    """Maps a stored value x of feature j to `scale[j]` (x - `center[j]`).
-
-    For `counts`, x is first replaced by its signed square root, and rows end with unit length.
-    """
-
+class _Fields(NamedTuple):
     center: np.ndarray
     scale: np.ndarray
     counts: bool
+
+
+class Weighting(_Fields):
+    """Maps a stored value x of feature j to `scale[j]` (x - `center[j]`).
+
+    For `counts`, x is first replaced by its signed square root, and rows end with unit length.
+    Pickled estimators hold it as a tuple.
+    """
 
     @functools.cached_property
     def _centred(self) -> np.ndarray:
