@@ -20,6 +20,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from rp_jax.errors import InputError, check_count
 from rp_jax.sparse import padded
+from rp_jax.terminal import short_errors
 
 _LONGEST_WAIT_MS = 7 * 24 * 3600 * 1000  # A host that dies is noticed by its missing heartbeat.
 _barriers = itertools.count()
@@ -121,16 +122,16 @@ def joining(coordinator: str, processes: int | None, process: int | None) -> Ite
     except ValueError as error:
         raise InputError(f"--coordinator={coordinator} found no cluster ({error})") from None
     try:
-        yield
-    except BaseException as error:
-        # An orderly exit would wait for hosts that are waiting for this one.
-        if isinstance(error, InputError | OSError):
-            print(f"error: {error}", file=sys.stderr, flush=True)
-        elif isinstance(error, Exception):
-            traceback.print_exc()
-        else:  # A signal, on which the others are stopping too.
+        with short_errors():
+            yield
+        return
+    except SystemExit as stop:
+        if not isinstance(stop.code, str):  # A signal, on which the others are stopping too.
             raise
-        os._exit(1)
+        print(stop.code, file=sys.stderr, flush=True)
+    except Exception:
+        traceback.print_exc()
+    os._exit(1)  # An orderly exit would wait for hosts that are waiting for this one.
 
 
 def _by_hand(coordinator: str, processes: int | None, process: int | None) -> dict[str, Any]:

@@ -72,14 +72,17 @@ class FixedProjection(nnx.Module):
         self.adopt(moments := moments_of([y]))
         return moments.standardise(y, out=y)
 
+    def moments(self) -> Moments:
+        """A copy on the host."""
+        return Moments(np.array(self.mean.get_value()), np.array(self.std.get_value()))
+
     def adopt(self, moments: Moments) -> None:
         self.mean.set_value(jnp.asarray(moments.mean))
         self.std.set_value(jnp.asarray(moments.std))
 
     def transform(self, X: Any) -> np.ndarray:
         """The layer's output for host rows, by the fast path. Do this once, before training."""
-        moments = Moments(np.asarray(self.mean.get_value()), np.asarray(self.std.get_value()))
-        return moments.standardise(y := self._project(X), out=y)
+        return self.moments().standardise(y := self._project(X), out=y)
 
     def _project(self, X: Any) -> np.ndarray:
         return project(self.projection.get_value(), X).astype(np.float32, copy=False)

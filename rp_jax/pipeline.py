@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from rp_jax import devices, report
 from rp_jax import workdir as folders
-from rp_jax.atomic import replacing, write_json
+from rp_jax.atomic import read_json, replacing, write_json
 from rp_jax.classifier import labels, vision
 from rp_jax.classifier.evaluation import evaluate, table
 from rp_jax.classifier.fitting import train
@@ -123,6 +123,6 @@ def _train_and_write(config: ConfigDict, data: Dataset | ImageSet, folder: Path)
         write_json(folder / folders.RESULTS, results)
     devices.wait_for_hosts()
     if not devices.is_leader():
-        return folders.finished(folder)
+        return read_json(folder / folders.RESULTS)
     folders.discard_checkpoints(folder)
     return results

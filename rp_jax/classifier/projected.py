@@ -27,7 +27,7 @@ class Projected:
     def __init__(self, layer: FixedProjection, X: View, *, keep: bool = True) -> None:
         # Training donates the layer's arrays, so these are copies.
         self._p = jax.tree.map(np.array, layer.projection.get_value())
-        self.moments = Moments(np.array(layer.mean[...]), np.array(layer.std[...]))
+        self.moments = layer.moments()
         self._X, self._kept = X, None
         shape, keep = (len(X), self._p.k), keep and not isinstance(self._p, Scattered)
         # Each of several hosts would keep every row, to use only its share.

@@ -152,12 +152,12 @@ def _explain(status: int, text: bytes, at: int) -> str:
         return "this is a zip archive or a spreadsheet; unpack it, or save it as LIBSVM text"
     if re.search(rb"[\0-\x08]", line):
         return "binary data, not LIBSVM text"
-    if status != scanner.REPEATED_ID and re.match(r'"|\d+:[^,;]*[,;]\d+:', token):
-        return _CSV
     if status == scanner.REPEATED_ID:
         names = (t.partition(":")[0] for t in tokens if ":" in t and not t.startswith("qid"))
         [(feature, _)] = collections.Counter(n.lstrip("+0") or "0" for n in names).most_common(1)
         return f"id {feature} occurs twice in the row"
+    if re.match(r'"|\d+:[^,;]*[,;]\d+:', token):
+        return _CSV
     return _explain_label(token, line) if status == scanner.BAD_LABEL else _explain_entry(token)
 
 

@@ -24,9 +24,7 @@ from rp_jax.training.step import State, Trainer, begin, step
 
 Metrics = dict[str, float]
 
-RATES = "train.learning_rate and projection.learning_rate"
-"""What to lower when training diverges."""
-
+_DIVERGED = "training diverged in epoch {}; lower train.learning_rate and projection.learning_rate"
 _PROGRESS = 0.01  # the relative fall in validation loss that makes an epoch the new best
 _FEWEST_STEPS = 100  # without progress before stopping, however short the epochs
 _LOGGED_EVERY = 5.0  # seconds, at the least, between epochs' lines where there is no terminal
@@ -54,6 +52,7 @@ def fit(
     seed: int = 0,
     label: str | None = None,
     stage: Stage | None = None,
+    diverged: str = _DIVERGED,
 ) -> History:
     """Trains `model` in place, on all devices.
 
@@ -71,6 +70,7 @@ def fit(
         seed: For dropout and the choice of batches to update on.
         label: The progress bar's title, or `None` for silence.
         stage: Where to keep checkpoints and TensorBoard's files, and to resume from.
+        diverged: The error for a loss that is not finite, with a place for the epoch.
     """
     stage = stage or Stage()
     saved = stage.latest() or {}
@@ -81,7 +81,7 @@ def fit(
     trainer, state = begin(
         model, objective, optimizer, sparse_optimizer, steps_per_epoch=len(batches), seed=seed
     )
-    run = _Run(trainer, state, stage, saved, len(batches))
+    run = _Run(trainer, state, stage, saved, len(batches), diverged)
     del state, saved
     at, total, logged = run.at, epochs * len(batches), stage.clock()
     hidden = True if label is None else None  # tqdm takes None to mean "unless on a terminal"
@@ -132,9 +132,16 @@ class _Run:
     """All that a checkpoint holds, from `saved` if that is not empty."""
 
     def __init__(
-        self, trainer: Trainer, state: State, stage: Stage, saved: dict[str, Any], batches: int
+        self,
+        trainer: Trainer,
+        state: State,
+        stage: Stage,
+        saved: dict[str, Any],
+        batches: int,
+        diverged: str,
     ) -> None:
         self._trainer, self._stage, self._batches = trainer, stage, batches
+        self._diverged = diverged
         self.at, self.best = _Position(**saved.get("position", {})), None
         if saved:
             restored = filled(state._replace(gradient=None), saved["state"])
@@ -202,7 +209,7 @@ class _Run:
     def _check(self, values: list[Any]) -> None:
         if all(np.isfinite(value).all() for value in values):
             return
-        text = f"training diverged in epoch {self.at.epoch}; lower {RATES}"
+        text = self._diverged.format(self.at.epoch)
         if has_progress(self._stage.workdir):
             text += ", in another workdir"
         if self._is_saved:

@@ -6,12 +6,11 @@ from flax import nnx
 from jax import Array
 
 from rp_jax.data.batching import Batch, Batches
-from rp_jax.errors import DivergedError
 from rp_jax.layers import Fixed
 from rp_jax.models.mlp import Network, first_layer
 from rp_jax.models.rbm import RBM, Visible
 from rp_jax.training.checkpoints import Stage
-from rp_jax.training.loop import RATES, fit
+from rp_jax.training.loop import fit
 from rp_jax.training.optimizers import Optimizer
 
 SPREAD = 0.01
@@ -55,22 +54,20 @@ def pretrain(
     for number, layer in enumerate(network.layers[:-1], 1):
         rbm = RBM(layer.kernel[...], visible="rectified" if trained else visible)
         stack = _Stack(network.projection, trained, rbm)
-        try:
-            fit(
-                stack,
-                _objective,
-                batches,
-                optimizer=optimizer,
-                sparse_optimizer=optimizer,
-                update_share=0.0,
-                epochs=epochs,
-                seed=seed + number,
-                label=f"Pretraining layer {number}" if verbose else None,
-                stage=stage and stage / f"rbm{number}",
-            )
-        except DivergedError as error:
-            text = str(error).replace(RATES, "pretrain.learning_rate")
-            raise DivergedError(f"pre{text}".replace(" in ", f" in layer {number}, ", 1)) from None
+        fit(
+            stack,
+            _objective,
+            batches,
+            optimizer=optimizer,
+            sparse_optimizer=optimizer,
+            update_share=0.0,
+            epochs=epochs,
+            seed=seed + number,
+            label=f"Pretraining layer {number}" if verbose else None,
+            stage=stage and stage / f"rbm{number}",
+            diverged=f"pretraining diverged in layer {number}, epoch {{}}; "
+            "lower pretrain.learning_rate",
+        )
         trained = [*stack.below.get_value(), (rbm.kernel[...], rbm.hidden_bias[...])]
     for layer, (kernel, bias) in zip(network.layers, trained, strict=False):
         nnx.update(layer, {"kernel": kernel, "bias": bias})
