@@ -68,6 +68,12 @@ def local(tree: Any) -> Any:
     return jax.tree.map(lambda x: x.addressable_data(0), tree) if are_several() else tree
 
 
+def throttle(result: jax.Array) -> None:
+    """Waits for a step on several CPU devices, which deadlock when many steps are queued."""
+    if are_several() and jax.default_backend() == "cpu":
+        result.block_until_ready()
+
+
 def keep_divided(tree: Any) -> Any:
     """Under `jit`, has each device compute its rows of these arrays."""
     return jax.lax.with_sharding_constraint(tree, _sharding("rows")) if are_several() else tree

@@ -66,6 +66,8 @@ def test_four_devices_train_as_one_and_exchange_nothing_as_large_as_d(pytestconf
     runs = {"tuned": TUNED, "fixed": FIXED, "resnet": RESNET}
     configs = {n: flattened(quick_config(**{"data.path": "rows.svm"} | f))
                for n, f in runs.items()}  # fmt: skip
+    # Enough quick steps to fill XLA's queue, where they would deadlock.
+    configs["long"] = configs["tuned"] | {"train.epochs": 3, "train.batch_size": 2, "linear": "off"}
     environment = with_devices(4) | {"PYTHONPATH": str(pytestconfig.rootpath)}
     done = python("-c", ON_FOUR, json.dumps(configs), env=environment)
     assert done.returncode == 0, done.stderr

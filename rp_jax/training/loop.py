@@ -91,6 +91,7 @@ def fit(
             updates = np.random.default_rng([seed, epoch, 1]).random(len(batches)) < update_share
             for batch in batches.epoch(epoch, at.batch):
                 run.state = step(trainer, run.state, batch, bool(updates[at.batch]))
+                devices.throttle(run.state.loss)
                 at.batch += 1
                 progress.update()
                 if run.pace.stepped():
