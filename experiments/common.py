@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
 import rp_jax as rp
-from rp_jax.atomic import replacing
-from rp_jax.config import decisive, flattened, from_file, updated
+from rp_jax.pipeline.config import decisive, flattened, from_file, updated
 from rp_jax.sweep import Cell, Result, sweep
-from rp_jax.terminal import short_errors
+from rp_jax.system.files import replacing
+from rp_jax.system.terminal import short_errors
 
 SCHEMES = {
     "gaussian": "Gaussian",

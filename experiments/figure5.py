@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from experiments.common import Study, main, percent, points, training
 from experiments.networks import SHRINK, network
-from rp_jax.config import updated
+from rp_jax.pipeline.config import updated
 
 SIZES = {"mnist": ((100, 300, 500, 700), 300), "synthetic": ((1000, 2000, 3000, 4000), 3000)}
 """The values of k, and the one hidden layer."""

@@ -14,8 +14,8 @@ from sklearn.svm import LinearSVC
 from experiments import table4
 from experiments.common import SCHEMES, Study, main, percent, points, training
 from experiments.networks import SHRINK, network
-from rp_jax.config import updated
-from rp_jax.data.synthetic import synthetic
+from rp_jax.data.sets.synthetic import synthetic
+from rp_jax.pipeline.config import updated
 from rp_jax.sweep import Cell, Result
 
 BY_DENSITY = {rho: (rho, 0.2) for rho in (1e-6, 3e-6, 1e-5, 3e-5, 1e-4)}

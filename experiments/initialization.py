@@ -13,8 +13,8 @@ from ml_collections import ConfigDict
 
 import rp_jax as rp
 from experiments.common import SCHEMES, Study, main, settings_of, shipped, training
-from rp_jax.config import updated
-from rp_jax.errors import InputError
+from rp_jax.core.errors import InputError
+from rp_jax.pipeline.config import updated
 from rp_jax.study import compare
 from rp_jax.sweep import sweep
 

@@ -5,7 +5,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from experiments.common import Study, shipped, training
-from rp_jax.config import updated
+from rp_jax.pipeline.config import updated
 from rp_jax.sweep import Cell
 
 CONFIGS = {

@@ -2,7 +2,7 @@
 
 from experiments.common import Study, main, percent, training
 from experiments.networks import network
-from rp_jax.config import updated
+from rp_jax.pipeline.config import updated
 
 CASES = {"mnist": ("achlioptas", range(3)), "synthetic": ("count_sketch", range(1))}
 """A scheme and seeds for each data set."""

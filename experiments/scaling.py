@@ -19,9 +19,9 @@ import psutil
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from experiments.benchmarks.data import SHAPES, generated
-from rp_jax.data import url
-from rp_jax.data.collection import RELEASES
-from rp_jax.host.runtime import kernel, parallel
+from rp_jax.cpu.runtime import kernel, parallel
+from rp_jax.data.sets import url
+from rp_jax.data.sets.collection import RELEASES
 
 _STEADY_STEPS = 600
 

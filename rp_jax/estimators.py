@@ -18,15 +18,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rp_jax.classifier.fitting import train
-from rp_jax.config import default_config, flattened, updated, validated
+from rp_jax.auto.fitting import train
+from rp_jax.core.errors import InputError
 from rp_jax.data.dataset import Examples
 from rp_jax.data.files import as_rows
 from rp_jax.data.view import View
-from rp_jax.errors import InputError
-from rp_jax.projections.host import project
+from rp_jax.pipeline.config import default_config, flattened, updated, validated
+from rp_jax.pipeline.recipes import recipe_of
+from rp_jax.projections.project import project
 from rp_jax.projections.schemes import SPARSE_SCHEMES, jl_dimension, scheme_named
-from rp_jax.recipes import recipe_of
 
 _INPUT = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 _FIELDS = {

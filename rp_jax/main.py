@@ -8,10 +8,11 @@ from pathlib import Path
 
 from absl import app, flags
 
-from rp_jax import devices, pipeline
-from rp_jax.config import flattened, from_file, with_flags
-from rp_jax.errors import InputError
-from rp_jax.terminal import short_errors
+from rp_jax.core.errors import InputError
+from rp_jax.pipeline.config import flattened, from_file, with_flags
+from rp_jax.pipeline.run import run as run_config
+from rp_jax.system import devices
+from rp_jax.system.terminal import short_errors
 
 _CONFIG = flags.DEFINE_string("config", None, "A Python file with a get_config().")
 _WORKDIR = flags.DEFINE_string("workdir", None, "Default: runs/NAME-DIGEST, one for each config.")
@@ -27,7 +28,7 @@ def main(argv: Sequence[str]) -> None:
         raise InputError("give a config, such as --config=configs/demo.py")
     config = with_flags(from_file(_CONFIG.value), argv[1:])
     digest = zlib.crc32(json.dumps(flattened(config), sort_keys=True).encode())
-    pipeline.run(config, _WORKDIR.value or f"runs/{Path(_CONFIG.value).stem}-{digest:08x}")
+    run_config(config, _WORKDIR.value or f"runs/{Path(_CONFIG.value).stem}-{digest:08x}")
 
 
 def _parse(argv: list[str]) -> list[str]:

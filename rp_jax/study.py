@@ -12,7 +12,7 @@ import scipy.stats
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rp_jax.errors import DivergedError, InputError, check_count
+from rp_jax.core.errors import DivergedError, InputError, check_count
 from rp_jax.sweep import Cell, Result, sweep
 
 Train = Callable[[str, int, Path], Sequence[float]]

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from rp_jax.atomic import write_json
-from rp_jax.errors import DivergedError, InputError
+from rp_jax.core.errors import DivergedError, InputError
+from rp_jax.system.files import write_json
 
 Result = dict[str, Any]
 

@@ -7,8 +7,8 @@ import sys
 
 import numpy as np
 
-from rp_jax.data import libsvm
-from rp_jax.errors import InputError
+from rp_jax.core.errors import InputError
+from rp_jax.data.readers import libsvm
 
 NUMBER = rb"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 PIECES = [*(bytes([c]) for c in b"0123456789  ::..-+eE#\n\n\r\t,\0\xff\xc2q?"), b"qid:", b"9" * 18]

@@ -23,7 +23,9 @@ QUICK_FLAGS = [f"--config.{name}={value}" for name, value in QUICK.items()]
 
 
 def quick_config(**changes):
-    from rp_jax.config import updated  # Not at the top: the projections' tests need no flax.nnx.
+    from rp_jax.pipeline.config import (
+        updated,  # Not at the top: the projections' tests need no flax.nnx.
+    )
 
     changes = {name.replace("__", "."): value for name, value in changes.items()}
     return updated(rp.default_config(), QUICK | changes)

@@ -10,14 +10,14 @@ import pytest
 from flax import nnx
 
 import rp_jax as rp
-from rp_jax import room
-from rp_jax.classifier import svm
-from rp_jax.classifier.projected import Projected
+from rp_jax.auto import svm
+from rp_jax.auto.projected import Projected
+from rp_jax.core.errors import NoRoomError
+from rp_jax.core.sparse import Csr
 from rp_jax.data import cache, files, view
-from rp_jax.data.download import cache_folder
+from rp_jax.data.sets.download import cache_folder
 from rp_jax.data.view import View
-from rp_jax.errors import NoRoomError
-from rp_jax.sparse import Csr
+from rp_jax.system import resources
 from rp_jax.training import checkpoints
 from tests.support import documents, files_limited_to, libsvm_text, quick_config, random_rows
 
@@ -93,7 +93,7 @@ def test_a_disk_that_is_too_small_or_fills_up(text, monkeypatch):
     with files_limited_to(10_000), pytest.raises(NoRoomError, match="RP_JAX_DATA"):
         files.read(text)
     assert entries() == []
-    monkeypatch.setattr(room, "free_disk", lambda _: 1000)
+    monkeypatch.setattr(resources, "free_disk", lambda _: 1000)
     with pytest.raises(NoRoomError, match=r"caching .* needs about 0\.1 MB"):
         files.read(text)
 
@@ -105,11 +105,11 @@ def test_a_cache_folder_that_cannot_be_made_is_done_without(text, monkeypatch):
 
 def test_a_network_that_cannot_fit_says_so_before_training(text, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "WORTH_SAVING", 0)
-    monkeypatch.setattr(room, "memory", lambda: 10**9)
+    monkeypatch.setattr(resources, "memory", lambda: 10**9)
     config = quick_config(data__path=text, model__hidden=(20_000, 20_000))
     with pytest.raises(NoRoomError, match=r"needs at least 4\.8 GB .* has 1\.0 GB"):
         rp.run(config, tmp_path / "w")
-    monkeypatch.setattr(room, "free_disk", lambda _: 10**5)
+    monkeypatch.setattr(resources, "free_disk", lambda _: 10**5)
     with pytest.raises(NoRoomError, match="checkpointing needs about"):  # and not "a different run"
         rp.run(quick_config(data__path=text), tmp_path / "w")
 
@@ -126,7 +126,7 @@ def test_projecting_once_or_for_each_batch_gives_the_same(scheme, monkeypatch):
     expected = (Z - Z.mean(axis=0)) / Z.std(axis=0)
     for in_memory, disk in ((10**9, 0), (0, 10**9), (0, 0)):
         monkeypatch.setattr(cache, "SCRATCH_IN_MEMORY", in_memory)
-        monkeypatch.setattr(room, "free_disk", lambda _, disk=disk: disk)
+        monkeypatch.setattr(resources, "free_disk", lambda _, disk=disk: disk)
         projected = Projected(layer, View(Csr.of(rows)))
         projected.moments = projected.measure()
         assert (projected._kept is not None) == (scheme is rp.srht and bool(in_memory or disk))

@@ -11,8 +11,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rp_jax as rp
-from rp_jax.errors import DivergedError, NoRoomError
-from rp_jax.training import checkpoints, loop, pace
+from rp_jax.core.errors import DivergedError, NoRoomError
+from rp_jax.training import checkpoints, loop, pauses
 from rp_jax.training.checkpoints import Stage
 from tests.support import documents, files_limited_to, libsvm_text, quick_config
 
@@ -29,7 +29,7 @@ def rows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("rows.svm").write_text(libsvm_text(*documents(600)))
     monkeypatch.setattr(checkpoints, "WORTH_SAVING", 0)
-    monkeypatch.setattr(pace, "_PAUSE_EVERY", 0)
+    monkeypatch.setattr(pauses, "_PAUSE_EVERY", 0)
 
 
 @pytest.fixture
@@ -124,7 +124,7 @@ def test_a_damaged_last_checkpoint_and_a_full_disk_lose_no_earlier_one(stop_afte
 
 
 def test_divergence_keeps_the_last_good_checkpoint(monkeypatch):
-    monkeypatch.setattr(pace, "_LONGEST_UNSAVED", 0)
+    monkeypatch.setattr(pauses, "_LONGEST_UNSAVED", 0)
     config = quick_config(**PLAIN, train__optimizer="sgd", train__learning_rate=1e6)
     with pytest.raises(DivergedError, match=r"lower train\.learning_rate.*last good checkpoint"):
         rp.run(config, "w")
@@ -145,7 +145,7 @@ def test_a_stage_returns_what_it_was_given_and_refuses_a_newer_format(monkeypatc
 @pytest.mark.parametrize(("seconds", "interval"), [(100, 10), (10**6, 600)])
 def test_a_kill_loses_a_tenth_of_the_run_or_ten_minutes(seconds, interval):
     stage = Stage(Path("w"))
-    stage.clock.earlier, watch = seconds, pace.Pace(stage)
+    stage.clock.earlier, watch = seconds, pauses.Pace(stage)
     watch._saved -= 0.9 * interval
     assert not watch.decide().save
     watch._saved -= 0.2 * interval

@@ -9,17 +9,17 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.svm import LinearSVC
 
 import rp_jax as rp
-from rp_jax.classifier import labels, svm
-from rp_jax.classifier.blend import fit_blend
-from rp_jax.classifier.evaluation import Evaluation
-from rp_jax.classifier.fitting import train
-from rp_jax.classifier.influence import influential
-from rp_jax.classifier.weighting import WEIGHTINGS, Statistics, Weighting
+from rp_jax.auto import labels, svm
+from rp_jax.auto.blend import fit_blend
+from rp_jax.auto.evaluation import Evaluation
+from rp_jax.auto.fitting import train
+from rp_jax.auto.influence import influential
+from rp_jax.auto.weighting import WEIGHTINGS, Statistics, Weighting
 from rp_jax.data.dataset import Examples
 from rp_jax.data.files import as_rows
-from rp_jax.data.synthetic import synthetic
+from rp_jax.data.sets.synthetic import synthetic
 from rp_jax.data.view import View
-from rp_jax.recipes import recipe_of
+from rp_jax.pipeline.recipes import recipe_of
 from tests.support import documents, quick_config, random_rows
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import rp_jax as rp
-from rp_jax import workdir as folders
+from rp_jax.pipeline import workdir as folders
 from rp_jax.projections.schemes import SCHEMES
 from tests.support import (
     QUICK_FLAGS,

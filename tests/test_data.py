@@ -7,11 +7,12 @@ import pytest
 import scipy.sparse
 
 import rp_jax as rp
-from rp_jax.data import files, url
-from rp_jax.data.download import cache_folder
+from rp_jax.core.sparse import Csr
+from rp_jax.data import files
 from rp_jax.data.ids import Vocabulary, distinct_ids
-from rp_jax.data.synthetic import synthetic
-from rp_jax.sparse import Csr
+from rp_jax.data.sets import url
+from rp_jax.data.sets.download import cache_folder
+from rp_jax.data.sets.synthetic import synthetic
 from tests.support import random_rows, serving
 
 

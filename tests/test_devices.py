@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import rp_jax as rp
-from rp_jax import devices
-from rp_jax.config import flattened
 from rp_jax.data.batching import Batches
+from rp_jax.pipeline.config import flattened
+from rp_jax.system import devices
 from tests.support import QUICK_FLAGS, documents, libsvm_text, python, quick_config
 
 X, Y = documents(600)
@@ -52,9 +52,9 @@ def assert_as_on_one_device(workdir, fields):
 ON_FOUR = """
 import json, sys
 import rp_jax as rp
-from rp_jax.config import updated
+from rp_jax.pipeline.config import updated
 from tests.test_training import network, one_step, step
-from rp_jax import devices
+from rp_jax.system import devices
 for name, fields in json.loads(sys.argv[1]).items():
     rp.run(updated(rp.default_config(), fields), name)
 trainer, state, batch, _ = one_step(network(d=3_000_000), True, d=3_000_000)

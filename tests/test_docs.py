@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rp_jax as rp
-from rp_jax.config import flattened, from_file, validated
+from rp_jax.pipeline.config import flattened, from_file, validated
 from tests.support import CONFIG_FILES, documents, libsvm_text
 
 ROOT = Path(__file__).parent.parent

@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 
 import rp_jax as rp
-from rp_jax.hadamard import by_products
+from rp_jax.projections.hadamard import by_products
 
 both = pytest.mark.parametrize("place", [np.asarray, jnp.asarray], ids=["host", "device"])
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from rp_jax import hashing
+from rp_jax.core import hashing
 
 SIGMAS = 5.5  # a false alarm once in 25 million comparisons
 

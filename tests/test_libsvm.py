@@ -7,7 +7,7 @@ import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import rp_jax as rp
-from rp_jax.data import libsvm
+from rp_jax.data.readers import libsvm
 from tests.support import python, random_rows
 
 CASES = Path(__file__).with_name("libsvm_cases")

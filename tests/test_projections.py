@@ -13,7 +13,7 @@ import scipy.sparse
 import scipy.stats
 
 import rp_jax as rp
-from rp_jax.projections import host
+from rp_jax.projections import project
 from rp_jax.projections.forms import Generated, Hadamard, Scattered
 from rp_jax.projections.schemes import SCHEMES
 from tests.support import KEY, python, random_rows
@@ -43,11 +43,11 @@ def test_every_route_agrees_with_the_matrix(scheme):
 def test_every_dense_route_gives_the_same(scheme, dtype):
     p, X = scheme(KEY, 1100, K), random_rows(300, 1100, 1.0, dtype=dtype).toarray()
     routes = {
-        Generated: [host._by_bands],
-        Scattered: [host._by_bands, host._by_scattering],
-        Hadamard: [host._by_sampling, host._by_mixing],
+        Generated: [project._by_bands],
+        Scattered: [project._by_bands, project._by_scattering],
+        Hadamard: [project._by_sampling, project._by_mixing],
     }
-    for route in [host._by_blas, *routes[type(p)]]:
+    for route in [project._by_blas, *routes[type(p)]]:
         route(p, X, out := np.full((300, K), np.nan, dtype))
         close(out, X @ np.asarray(p.matrix(), float), atol=1e-4)
 

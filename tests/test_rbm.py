@@ -7,9 +7,9 @@ import scipy.special
 from flax import nnx
 
 import rp_jax as rp
-from rp_jax import hashing
+from rp_jax.core import hashing
+from rp_jax.core.errors import DivergedError
 from rp_jax.data.batching import Batches
-from rp_jax.errors import DivergedError
 from rp_jax.models.mlp import Network, Normal
 from rp_jax.models.rbm import RBM
 from rp_jax.training.optimizers import Optimizer

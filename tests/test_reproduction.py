@@ -12,10 +12,10 @@ import pytest
 
 import rp_jax as rp
 from experiments import common, figure5, figures3_4, pretraining, table1, table3, table4
-from rp_jax.config import flattened, from_file, updated, validated
-from rp_jax.data import collection
-from rp_jax.data.download import cache_folder
-from rp_jax.data.images import images
+from rp_jax.data.sets import collection
+from rp_jax.data.sets.download import cache_folder
+from rp_jax.data.sets.images import images
+from rp_jax.pipeline.config import flattened, from_file, updated, validated
 from tests.support import CONFIG_FILES, documents, libsvm_text, serving
 
 CONFIGS = [path for path in CONFIG_FILES if from_file(str(path)).model.kind == "projection"]

@@ -6,11 +6,11 @@ from flax import nnx
 from jax import lax
 
 import rp_jax as rp
-from rp_jax.config import from_file
 from rp_jax.models.convolution import convolve
 from rp_jax.models.pixels import Pixels, augmented
 from rp_jax.models.resnet import ResNet
-from rp_jax.recipes import recipe_of
+from rp_jax.pipeline.config import from_file
+from rp_jax.pipeline.recipes import recipe_of
 
 pytestmark = pytest.mark.usefixtures("full_precision")
 

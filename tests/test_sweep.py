@@ -1,7 +1,7 @@
 import filelock
 
 import rp_jax as rp
-from rp_jax.errors import DivergedError
+from rp_jax.core.errors import DivergedError
 from rp_jax.sweep import Cell, sweep
 
 

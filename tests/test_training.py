@@ -8,10 +8,10 @@ from flax import nnx
 
 import rp_jax as rp
 from rp_jax import layers
+from rp_jax.core.sparse import Csr, SparseRows
 from rp_jax.data.batching import Batch, Batches, in_order
 from rp_jax.data.view import View
 from rp_jax.models.mlp import Network, dropout
-from rp_jax.sparse import Csr, SparseRows
 from rp_jax.training import loop
 from rp_jax.training.loop import fit
 from rp_jax.training.objectives import cross_entropy

@@ -10,11 +10,11 @@ import scipy.stats
 
 import rp_jax as rp
 from experiments import common, initialization
-from rp_jax.config import from_file, updated, validated
-from rp_jax.data import norb
+from rp_jax.core.errors import DivergedError
 from rp_jax.data.dataset import Images, ImageSet
-from rp_jax.data.images import with_extra
-from rp_jax.errors import DivergedError
+from rp_jax.data.sets import norb
+from rp_jax.data.sets.images import with_extra
+from rp_jax.pipeline.config import from_file, updated, validated
 from rp_jax.study import compare, holm, rank_test
 from tests.support import CONFIG_FILES, rp_jax, serving
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 
 from experiments.benchmarks.timing import HEADER
-from rp_jax.host.runtime import THREADS
+from rp_jax.cpu.runtime import THREADS
 
 SUITES = {
     "sparse": "projection",

@@ -14,7 +14,7 @@ import rp_jax as rp
 from experiments.benchmarks.timing import Row, median, once
 from rp_jax.data.batching import Batch
 from rp_jax.models.resnet import WIDTHS, ResNet
-from rp_jax.recipes import recipe_of
+from rp_jax.pipeline.recipes import recipe_of
 from rp_jax.training.objectives import cross_entropy
 from rp_jax.training.step import begin, step
 

@@ -12,10 +12,10 @@ import torch
 import rp_jax as rp
 from experiments.benchmarks import data
 from experiments.benchmarks.timing import Row, median
+from rp_jax.core.sparse import Csr
 from rp_jax.data.batching import Batches
 from rp_jax.data.view import View
-from rp_jax.recipes import recipe_of
-from rp_jax.sparse import Csr
+from rp_jax.pipeline.recipes import recipe_of
 from rp_jax.training.loop import fit
 from rp_jax.training.objectives import cross_entropy
 from rp_jax.training.step import begin, step

@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rp_jax import devices, hashing
+from rp_jax.core import hashing
+from rp_jax.core.sparse import Csr, GroupedRows, SparseRows, bucket, padded
+from rp_jax.cpu.runtime import THREADS, streamed
+from rp_jax.cpu.selection import keep_entries
 from rp_jax.data.ids import distinct_ids
 from rp_jax.data.view import View
-from rp_jax.host.runtime import THREADS, streamed
-from rp_jax.sparse import Csr, GroupedRows, SparseRows, bucket, padded
+from rp_jax.system import devices
 
 _MOST_ROWS, _MOST_NONZEROS = 1024, 1 << 17  # of a batch for prediction
 _THREADS = min(-(-THREADS // 2), 4)  # More only queue for the GIL.
@@ -98,7 +100,7 @@ class Batches:
         words: Any = [np.array(a, np.uint32) for a in ([self._seed, epoch], rows, [0])]
         key: Any = [np.repeat(word, np.diff(x.indptr)) for word in hashing.row_key(*words)]
         ids: Any = x.ids.astype(np.uint32)
-        x = x.keep(np.asarray(hashing.bits(key, ids)) >= int(self._dropout * 2**32))
+        x = keep_entries(x, np.asarray(hashing.bits(key, ids)) >= int(self._dropout * 2**32))
         x.values[:] /= 1 - self._dropout
         return x
 

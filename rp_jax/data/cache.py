@@ -14,12 +14,12 @@ import filelock
 import numpy as np
 import xopen
 
-from rp_jax import room
-from rp_jax.atomic import read_json
-from rp_jax.data.download import cache_folder
-from rp_jax.data.libsvm import Block, joined
-from rp_jax.errors import NoRoomError
-from rp_jax.sparse import Csr
+from rp_jax.core.errors import NoRoomError
+from rp_jax.core.sparse import Csr
+from rp_jax.data.readers.libsvm import Block, joined
+from rp_jax.data.sets.download import cache_folder
+from rp_jax.system import resources
+from rp_jax.system.files import read_json
 
 SMALLEST_CACHED = 1 << 22
 """Bytes of source. Less is parsed in milliseconds."""
@@ -54,7 +54,9 @@ def cached(sources: Sequence[Path], part: str, parse: Callable[[], Iterable[Bloc
         if not (index.items() >= wanted.items() and index["files"] == _sizes_and_times(entry)):
             shutil.rmtree(entry, ignore_errors=True)
             _prune(root)
-            room.check_disk(f"caching {sources[0]}", sum(map(_estimate, sources)), root, _ADVICE)
+            resources.check_disk(
+                f"caching {sources[0]}", sum(map(_estimate, sources)), root, _ADVICE
+            )
             index = _build(entry, parse(), wanted)
         X = _mapped([entry / name for name in Csr._fields], index["id_type"])
         return X, np.asarray(np.load(entry / "y.npy", mmap_mode="r"))
@@ -65,7 +67,7 @@ def scratch(shape: tuple[int, int]) -> np.ndarray:
     if (size := 4 * shape[0] * shape[1]) <= SCRATCH_IN_MEMORY:
         return np.zeros(shape, np.float32)
     folder = _scratch_folder()
-    room.check_disk("a working array", size, folder, _ADVICE)
+    resources.check_disk("a working array", size, folder, _ADVICE)
     with _writing(folder), tempfile.TemporaryFile(dir=folder) as file:
         if hasattr(os, "posix_fallocate"):  # Else a disk that fills up later ends us with SIGBUS.
             os.posix_fallocate(file.fileno(), 0, size)
@@ -74,7 +76,7 @@ def scratch(shape: tuple[int, int]) -> np.ndarray:
 
 def has_room_for(size: int) -> bool:
     """Whether so many bytes of working files would leave at least half of the free disk."""
-    return size <= SCRATCH_IN_MEMORY or size <= room.free_disk(_scratch_folder()) / 2
+    return size <= SCRATCH_IN_MEMORY or size <= resources.free_disk(_scratch_folder()) / 2
 
 
 def _root() -> Path | None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rp_jax.core.errors import InputError
+from rp_jax.core.sparse import Csr
 from rp_jax.data.view import View
-from rp_jax.errors import InputError
-from rp_jax.sparse import Csr
 
 
 class Examples(NamedTuple):

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from rp_jax.core.errors import InputError
+from rp_jax.core.sparse import Csr, check_real, check_rows
+from rp_jax.cpu.selection import keep_entries
 from rp_jax.data.cache import cached
 from rp_jax.data.dataset import Dataset, Examples
-from rp_jax.data.libsvm import Block, joined, reading, stream_libsvm
+from rp_jax.data.readers.libsvm import Block, joined, reading, stream_libsvm
 from rp_jax.data.view import View
-from rp_jax.errors import InputError
-from rp_jax.sparse import Csr, check_real, check_rows
 
 _BLOCK_NUMBERS = 1 << 22
 _ROWS, _LABELS = ("X", "x"), ("y", "Y", "labels")
@@ -32,7 +33,7 @@ def as_rows(X: Any, *, first_row: int = 0) -> Csr:
     with np.errstate(over="ignore"):  # What overflows is refused as infinite.
         rows = Csr(indptr, ids, values.astype(np.float32, copy=False))
     check_rows(rows, 2**63, first_row=first_row)
-    return rows.keep(rows.values != 0)
+    return keep_entries(rows, rows.values != 0)
 
 
 def stream(

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from rp_jax.host.lanes import inline
-from rp_jax.host.runtime import kernel
-from rp_jax.sparse import Csr, padded
+from rp_jax.core.sparse import Csr, padded
+from rp_jax.cpu.lanes import inline
+from rp_jax.cpu.runtime import kernel
+from rp_jax.cpu.selection import keep_entries
 
 _NONE = np.zeros(0, np.int64)
 
@@ -95,4 +96,4 @@ class Vocabulary:
         """X with ids numbered from zero. Unseen ids add only noise, so they are dropped."""
         indptr, ids, values = X.trimmed()
         numbers = _numbers(self._table, self.ids, ids)
-        return Csr(indptr, numbers, values).keep(numbers >= 0)
+        return keep_entries(Csr(indptr, numbers, values), numbers >= 0)

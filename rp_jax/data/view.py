@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from rp_jax.core.sparse import Csr
+from rp_jax.cpu.runtime import streamed
+from rp_jax.cpu.selection import take_rows
 from rp_jax.data import cache
-from rp_jax.host.runtime import streamed
-from rp_jax.sparse import Csr
 
 MOST_IN_MEMORY = 1 << 24
 """Nonzeros of which training makes whole copies."""
@@ -36,7 +37,7 @@ class View:
 
     def __getitem__(self, rows: np.ndarray | slice) -> Csr:
         """A copy of these rows."""
-        X = self.source.take(self._in_source(rows))
+        X = take_rows(self.source, self._in_source(rows))
         for transform in self.transforms:
             X = transform(X)
         return X

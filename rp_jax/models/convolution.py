@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
 
-from rp_jax.host.convolution import convolve_into, gradient_into
-from rp_jax.host.lanes import LANES
+from rp_jax.cpu.convolution import convolve_into, gradient_into
+from rp_jax.cpu.lanes import LANES
 
 
 def _plain(x: Array, kernel: Array, stride: int) -> Array:

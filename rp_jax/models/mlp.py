@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from rp_jax import hashing
+from rp_jax.core import hashing
+from rp_jax.core.sparse import Csr
 from rp_jax.layers import FineTunedProjection, FixedProjection
 from rp_jax.models.pixels import Pixels
 from rp_jax.projections.schemes import gaussian
-from rp_jax.sparse import Csr
 
 
 def dropout(x: Array, rate: float, seed: Array | None, stream: int) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from rp_jax import hashing
+from rp_jax.core import hashing
 from rp_jax.layers import Fixed
 
 _SHIFT = 4

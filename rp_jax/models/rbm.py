@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from rp_jax import hashing
+from rp_jax.core import hashing
 
 Visible = Literal["binary", "gaussian", "rectified"]
 

@@ -10,8 +10,8 @@ from flax import nnx
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
-from rp_jax import hashing
-from rp_jax.errors import InputError
+from rp_jax.core import hashing
+from rp_jax.core.errors import InputError
 from rp_jax.models.convolution import convolve
 from rp_jax.models.pixels import Pixels, augmented
 

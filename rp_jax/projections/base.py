@@ -10,8 +10,8 @@ import scipy.sparse
 from flax import struct
 from jax import Array, lax
 
-from rp_jax.errors import InputError
-from rp_jax.sparse import MAX_DEVICE_FEATURES, SparseRows
+from rp_jax.core.errors import InputError
+from rp_jax.core.sparse import MAX_DEVICE_FEATURES, SparseRows
 
 T = TypeVar("T")
 

@@ -11,11 +11,11 @@ import numpy as np
 from flax import struct
 from jax import Array, lax
 
-from rp_jax import hashing
-from rp_jax.hadamard import fwht
-from rp_jax.hashing import Words
+from rp_jax.core import hashing
+from rp_jax.core.hashing import Words
+from rp_jax.core.sparse import SparseRows
 from rp_jax.projections.base import BLOCK, Projection, matmul, strip_fits
-from rp_jax.sparse import SparseRows
+from rp_jax.projections.hadamard import fwht
 
 RUN = 16
 """Neighbouring columns of a `Generated` matrix that have neighbouring counters: one SIMD vector."""

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from rp_jax import hashing
-from rp_jax.host.lanes import (
+from rp_jax.core import hashing
+from rp_jax.core.sparse import Csr
+from rp_jax.cpu.lanes import (
     LANES,
     count,
     fma,
@@ -23,9 +24,8 @@ from rp_jax.host.lanes import (
     store,
     store_packed,
 )
-from rp_jax.host.runtime import kernel, scratch
+from rp_jax.cpu.runtime import kernel, scratch
 from rp_jax.projections import forms, schemes
-from rp_jax.sparse import Csr
 
 _TILE = 4096  # entries of R that are made at once and then used from the first-level cache
 _RADIX_BITS = 11

@@ -14,12 +14,12 @@ import numpy as np
 import scipy.special
 from jax import Array
 
-from rp_jax import hashing
-from rp_jax.errors import InputError, check_count
-from rp_jax.hashing import Words
+from rp_jax.core import hashing
+from rp_jax.core.errors import InputError, check_count
+from rp_jax.core.hashing import Words
+from rp_jax.core.sparse import MAX_DEVICE_FEATURES
 from rp_jax.projections.base import Projection
 from rp_jax.projections.forms import Generated, Hadamard, Scattered
-from rp_jax.sparse import MAX_DEVICE_FEATURES
 
 Scheme = Callable[[Array, int, int], Projection]
 

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rp_jax import hashing
-from rp_jax.host.hadamard import butterflies, transform
-from rp_jax.host.lanes import (
+from rp_jax.core import hashing
+from rp_jax.core.sparse import Csr
+from rp_jax.cpu.hadamard import butterflies, transform
+from rp_jax.cpu.lanes import (
     LANES,
     add_at,
     count,
@@ -19,10 +20,9 @@ from rp_jax.host.lanes import (
     store,
     take,
 )
-from rp_jax.host.runtime import kernel, scratch
+from rp_jax.cpu.runtime import kernel, scratch
 from rp_jax.projections import forms
 from rp_jax.projections.kernels import multiply_in_strips
-from rp_jax.sparse import Csr
 
 STRIP = 2 * LANES
 

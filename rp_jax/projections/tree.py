@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rp_jax import hashing
-from rp_jax.errors import InputError
+from rp_jax.core import hashing
+from rp_jax.core.errors import InputError
 from rp_jax.projections.base import accumulate, dtypes
 from rp_jax.projections.schemes import Scheme, sparse_jl
 

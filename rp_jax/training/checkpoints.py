@@ -18,9 +18,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from rp_jax import devices
+from rp_jax.core.errors import InputError, NoRoomError
 from rp_jax.data.dataset import checksum
-from rp_jax.errors import InputError, NoRoomError
+from rp_jax.system import devices
 
 FORMAT = 1
 

@@ -12,15 +12,15 @@ import numpy as np
 from flax import nnx
 from tqdm import tqdm
 
-from rp_jax import devices
+from rp_jax.core.errors import DivergedError
 from rp_jax.data.batching import Batches
-from rp_jax.errors import DivergedError
-from rp_jax.training.board import Board
+from rp_jax.system import devices
 from rp_jax.training.checkpoints import Stage, filled, has_progress, named
 from rp_jax.training.objectives import Objective
 from rp_jax.training.optimizers import Optimizer
-from rp_jax.training.pace import Pace, stop
+from rp_jax.training.pauses import Pace, stop
 from rp_jax.training.step import State, Trainer, begin, step
+from rp_jax.training.tensorboard import Board
 
 Metrics = dict[str, float]
 

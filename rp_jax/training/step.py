@@ -9,9 +9,10 @@ import optax
 from flax import nnx
 from jax import Array
 
-from rp_jax import devices, hashing
+from rp_jax.core import hashing
 from rp_jax.data.batching import Batch, assembled
 from rp_jax.layers import FineTunedProjection, SparseParam
+from rp_jax.system import devices
 from rp_jax.training.objectives import Objective
 from rp_jax.training.optimizers import Optimizer, put_rows, take_rows
 

@@ -1,0 +1,64 @@
+"""`rp-jax project`."""
+
+import sys
+from pathlib import Path
+from typing import IO, Any
+
+import jax
+import numpy as np
+
+from rp_jax.core.errors import InputError, check_count
+from rp_jax.core.sparse import MAX_DEVICE_FEATURES, Csr
+from rp_jax.data.files import files_read, gathered, stream
+from rp_jax.projections import schemes
+from rp_jax.projections.base import BLOCK, Projection
+from rp_jax.projections.project import project
+from rp_jax.system.files import check_distinct, replacing
+
+_LI_NONZEROS = 16  # in a row on average, so that one feature in nine million is lost
+
+
+def _projection(name: str, d: int | None, k: int, seed: int) -> Projection:
+    """Without `d`, one that does not depend on the file: train and test files differ in width."""
+    scheme, key = schemes.scheme_named(name), jax.random.key(seed)
+    if d is not None:
+        return scheme(key, d, k)
+    if name == "li":
+        return schemes.li(key, schemes.MAX_FEATURES, k, density=min(1, _LI_NONZEROS / k))
+    return scheme(key, MAX_DEVICE_FEATURES if name == "srht" else schemes.MAX_FEATURES, k)
+
+
+def _write_header(file: IO[bytes], rows: int, Y: np.ndarray) -> None:
+    """NumPy pads the header so that the number of rows can grow in place."""
+    file.seek(0)
+    header = np.lib.format.header_data_from_array_1_0(Y) | {"shape": (rows, Y.shape[1])}
+    np.lib.format.write_array_header_1_0(file, header)
+
+
+def run(file: str, scheme: str, dim: int, output: str, features: int | None, seed: int) -> None:
+    check_distinct(output, files_read(file))
+    check_count("--dim", dim, most=schemes.MAX_DIM)
+    check_count("--seed", seed, least=0, most=2**31 - 1)
+    p, rows, step = _projection(scheme, features, dim, seed), 0, max(1, 4 * BLOCK // dim)
+    X: Any
+    with replacing(Path(output), "wb") as out:
+        for X, y in gathered(stream(file, need_labels=False, part="", dense=True)):
+            if not isinstance(X, Csr) and features is None:  # A dense array does state its width.
+                p = _projection(scheme, features := X.shape[1], dim, seed)
+            for start in range(0, len(y), step):
+                part = (
+                    X.between(start, start + step)
+                    if isinstance(X, Csr)
+                    else X[start : start + step]
+                )
+                try:
+                    Y = project(p, part)
+                except InputError as error:
+                    where = f", counting from row {rows}" if rows else ""
+                    raise InputError(f"{file}{where}: {error}") from None
+                if not rows:
+                    _write_header(out, 0, Y)
+                out.write(Y.data)
+                rows += len(Y)
+        _write_header(out, rows, Y)
+    print(f"Wrote {rows:,} x {dim:,} to {output}", file=sys.stderr)

@@ -1,1 +1,0 @@
-"""One module for each `rp-jax` command, so that a command imports only what it uses."""

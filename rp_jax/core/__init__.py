@@ -1,0 +1,1 @@
+"""What everything else stands on: errors, hashing, sparse rows, dtypes and block sizes."""

@@ -1,0 +1,1 @@
+"""Turning a table's columns into sparse features."""

@@ -1,0 +1,1 @@
+"""From a config to a workdir: the run, its model file, its evaluation and its report."""

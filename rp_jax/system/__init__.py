@@ -1,0 +1,1 @@
+"""The machine: files, the terminal, memory and disk, devices and hosts."""
