@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
 import rp_jax as rp
-from rp_jax.pipeline.config import decisive, flattened, from_file, updated
+from rp_jax.pipeline.config import flattened, from_file, result_fields, updated
 from rp_jax.sweep import Cell, Result, sweep
-from rp_jax.system.files import replacing
+from rp_jax.system.files import atomic_write
 from rp_jax.system.terminal import short_errors
 
 SCHEMES = {
@@ -63,14 +63,14 @@ class Study:
         self.write_text(name, "\n".join([lines[0], rule, *lines[1:]]))
 
     def write_text(self, name: str, text: str) -> None:
-        with replacing(self.output / f"{name}-{self.preset}.md") as file:
+        with atomic_write(self.output / f"{name}-{self.preset}.md") as file:
             print(text, file=file)
         print(text)
 
     def write_figure(self, name: str, figure: Figure) -> None:
         for axes in figure.axes:
             axes.grid(alpha=0.25)
-        with replacing(path := self.output / f"{name}-{self.preset}.png", "wb") as file:
+        with atomic_write(path := self.output / f"{name}-{self.preset}.png", "wb") as file:
             figure.savefig(file, format="png", dpi=110)
         print(f"Wrote {path}")
 
@@ -104,7 +104,7 @@ def shipped(name: str, changes: Mapping[str, Any] | None = None) -> ConfigDict:
 
 def settings_of(config: ConfigDict) -> dict[str, Any]:
     """The fields that a result depends on."""
-    return decisive(flattened(config))
+    return result_fields(flattened(config))
 
 
 def training(name: str, config: ConfigDict) -> Cell:

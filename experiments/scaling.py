@@ -19,14 +19,14 @@ import psutil
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from experiments.benchmarks.data import SHAPES, generated
-from rp_jax.cpu.runtime import kernel, parallel
+from rp_jax.cpu.runtime import cpu_kernel, parallel_map
 from rp_jax.data.sets import url
 from rp_jax.data.sets.collection import RELEASES
 
 _STEADY_STEPS = 600
 
 
-@kernel
+@cpu_kernel
 def _text(indptr: np.ndarray, ids: np.ndarray, y: np.ndarray, value: np.ndarray) -> np.ndarray:
     out, end = np.empty(len(ids) * (10 + len(value)) + 2 * len(y), np.uint8), 0
     for row in range(len(y)):
@@ -62,7 +62,7 @@ def write(path: Path, n: int, name: str, value: str = "1", seed: int = 0) -> Non
 
     with path.open("wb") as file:
         for start in range(0, n, 4 * step):
-            for text in parallel(block, range(start, min(n, start + 4 * step), step)):
+            for text in parallel_map(block, range(start, min(n, start + 4 * step), step)):
                 file.write(text.data)
 
 

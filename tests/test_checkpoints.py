@@ -145,7 +145,7 @@ def test_a_stage_returns_what_it_was_given_and_refuses_a_newer_format(monkeypatc
 @pytest.mark.parametrize(("seconds", "interval"), [(100, 10), (10**6, 600)])
 def test_a_kill_loses_a_tenth_of_the_run_or_ten_minutes(seconds, interval):
     stage = Stage(Path("w"))
-    stage.clock.earlier, watch = seconds, pauses.Pace(stage)
+    stage.clock.earlier, watch = seconds, pauses.PauseSchedule(stage)
     watch._saved -= 0.9 * interval
     assert not watch.decide().save
     watch._saved -= 0.2 * interval

@@ -9,11 +9,11 @@ from rp_jax.auto import labels
 from rp_jax.auto.blend import Blend, fit_blend
 from rp_jax.auto.evaluation import Evaluation
 from rp_jax.auto.linear import SVM_PRIOR, Candidate, final_linear, linear_candidates
-from rp_jax.auto.members import Members, Recipe, Rows, check_room, split
+from rp_jax.auto.members import MemberTrainer, Recipe, Rows, check_room, split
 from rp_jax.auto.model import Classifier
 from rp_jax.auto.weighting import looks_like_counts
 from rp_jax.core.errors import InputError
-from rp_jax.data.batching import rounded
+from rp_jax.data.batching import round_up_size
 from rp_jax.data.dataset import Examples
 from rp_jax.data.ids import Vocabulary
 from rp_jax.system import devices, resources
@@ -68,7 +68,7 @@ def train(
 
     if recipe.refit:
         del trials, network
-        members, epochs = Members(rows), round(np.median([h.best_epoch for h in histories]))
+        members, epochs = MemberTrainer(rows), round(np.median([h.best_epoch for h in histories]))
         recipe = recipe.within("refit", epochs=epochs)
         network = members.network(recipe, "Refitting on all rows").network
     else:
@@ -107,7 +107,7 @@ def _prepared(
         )
     is_raw = recipe.weighting == "raw"
     # Rounding the width up lets data of like size share its compiled steps.
-    d = (d or int(ids.max()) + 1) if is_raw else max(rounded(len(ids)), 256)
+    d = (d or int(ids.max()) + 1) if is_raw else max(round_up_size(len(ids)), 256)
     if is_raw and d > MAX_RAW_FEATURES:
         raise InputError(
             f"{name}: id {d - 1:,} is too large for features.weighting=raw, whose memory follows "

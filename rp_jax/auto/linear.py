@@ -9,10 +9,10 @@ import numpy as np
 
 from rp_jax.auto import labels
 from rp_jax.auto.blend import fit_blend
-from rp_jax.auto.members import Members, Recipe, Rows, split
+from rp_jax.auto.members import MemberTrainer, Recipe, Rows, split
 from rp_jax.auto.model import Linear
 from rp_jax.auto.weighting import WEIGHTINGS
-from rp_jax.cpu.runtime import parallel
+from rp_jax.cpu.runtime import parallel_map
 from rp_jax.data import view
 from rp_jax.data.ids import distinct_ids
 from rp_jax.training.checkpoints import Stage
@@ -40,7 +40,7 @@ class Candidate(NamedTuple):
 
 
 def linear_candidates(
-    rows: Rows, trials: list[Members], held: Rows, recipe: Recipe, counts: bool
+    rows: Rows, trials: list[MemberTrainer], held: Rows, recipe: Recipe, counts: bool
 ) -> tuple[dict[str, float], list[Candidate]]:
     """Each weighting's loss, and the candidates. On large data, a sample rules out the worst."""
     if recipe.linear == "off":
@@ -60,7 +60,7 @@ def linear_candidates(
 
 
 def final_linear(
-    members: Members, candidates: list[Candidate], rows: Rows, recipe: Recipe
+    members: MemberTrainer, candidates: list[Candidate], rows: Rows, recipe: Recipe
 ) -> list[Linear]:
     """The candidates, trained on the rows of `members`."""
     missing = {c.weighting: c.C for c in candidates if c.w is None}
@@ -73,11 +73,11 @@ def _each(solve: Callable[[str], Any], names: Sequence[str], rows: Rows, stage: 
     """Side by side; or on large data, for the memory's sake, in turn with a checkpoint for each."""
     if rows.numbered.is_large:
         return [(stage / name).once(functools.partial(solve, name)) for name in names]
-    return stage.once(lambda: parallel(solve, names))
+    return stage.once(lambda: parallel_map(solve, names))
 
 
 def _best(
-    trials: list[Members], held: Rows, weighting: str, C: Sequence[float], *, is_final: bool
+    trials: list[MemberTrainer], held: Rows, weighting: str, C: Sequence[float], *, is_final: bool
 ) -> Candidate:
     paths = []
     for members in trials:
@@ -99,5 +99,5 @@ def _on_a_sample(rows: Rows, names: list[str], seed: int) -> dict[str, tuple[flo
     numbered = view.View(X._replace(ids=numbers))
     sample = dataclasses.replace(sample, numbered=numbered, raw=None, features=len(ids))
     trials, held = split(sample, labels.validation_folds(sample.y, 0.2, 1, seed))
-    found = parallel(lambda name: _best(trials, held, name, _C, is_final=False), names)
+    found = parallel_map(lambda name: _best(trials, held, name, _C, is_final=False), names)
     return {c.weighting: (c.loss, c.C) for c in found}

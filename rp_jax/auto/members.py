@@ -150,7 +150,7 @@ class Trained(NamedTuple):
     scores: np.ndarray | None
 
 
-class Members:
+class MemberTrainer:
     """Trains on `rows`, and measures on `held` if any rows are held out."""
 
     def __init__(self, rows: Rows, held: Rows | None = None) -> None:
@@ -214,9 +214,11 @@ class Members:
         return svm.solve(X, rows.y, rows.weight, d=rows.features, classes=rows.classes, C=C)
 
 
-def split(rows: Rows, folds: list[np.ndarray]) -> tuple[list[Members], Rows]:
+def split(rows: Rows, folds: list[np.ndarray]) -> tuple[list[MemberTrainer], Rows]:
     """A trial that holds out each fold, and the rows of all folds."""
-    trials = [Members(rows.take(np.delete(np.arange(len(rows.y)), f)), rows.take(f)) for f in folds]
+    trials = [
+        MemberTrainer(rows.take(np.delete(np.arange(len(rows.y)), f)), rows.take(f)) for f in folds
+    ]
     return trials, rows.take(np.concatenate(folds))
 
 

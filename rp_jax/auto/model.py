@@ -11,7 +11,7 @@ from rp_jax.auto.architecture import Architecture, Scorer
 from rp_jax.auto.blend import Blend
 from rp_jax.auto.weighting import Weighting
 from rp_jax.core.sparse import Csr
-from rp_jax.cpu.runtime import streamed
+from rp_jax.cpu.runtime import prefetch_map
 from rp_jax.cpu.selection import keep_entries
 from rp_jax.data.files import as_rows
 from rp_jax.data.ids import Vocabulary
@@ -92,7 +92,7 @@ class Classifier(Predictor):
     def scores(self, X: Any) -> Scores:
         X = as_rows(X)
         parts = [X.between(s.start, s.stop) for s in X.spans(_ROWS_AT_ONCE, _NONZEROS_AT_ONCE)]
-        scores = streamed(self._scores, parts) if len(parts) > 1 else [self._scores(X)]
+        scores = prefetch_map(self._scores, parts) if len(parts) > 1 else [self._scores(X)]
         values, unseen = zip(*scores, strict=True)
         return Scores(np.concatenate(values, axis=1), sum(unseen))
 

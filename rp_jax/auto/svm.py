@@ -12,7 +12,7 @@ import numpy as np
 
 from rp_jax.core.sparse import Csr
 from rp_jax.cpu.lanes import LANES, count, fma, load, splat, store
-from rp_jax.cpu.runtime import aligned_empty, kernel
+from rp_jax.cpu.runtime import aligned_empty, cpu_kernel
 from rp_jax.data.cache import scratch
 from rp_jax.data.view import View
 
@@ -21,7 +21,7 @@ _MOST_PASSES = 30
 _CHEAP = 10**7  # nonzeros visited; small inputs may take more passes, up to this much work
 
 
-@kernel
+@cpu_kernel
 def _descend(
     X: Csr,
     rows: np.ndarray,
@@ -109,7 +109,7 @@ def scores(X: Csr, w: np.ndarray) -> np.ndarray:
     return out
 
 
-@kernel
+@cpu_kernel
 def _add_products(X: Csr, w: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(out)):
         for j in range(X.indptr[row], X.indptr[row + 1]):

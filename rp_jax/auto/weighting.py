@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from rp_jax.core.sparse import Csr
-from rp_jax.cpu.runtime import kernel
+from rp_jax.cpu.runtime import cpu_kernel
 from rp_jax.data.view import View
 
 FOR_COUNTS = {"tf-idf": (1, 0), "idf-squared": (2, 0), "bayes": (0, 0.5), "idf-bayes": (1, 1)}
@@ -52,7 +52,7 @@ def _storing(X: Csr, features: np.ndarray, d: int) -> Csr:
     return Csr(full.indptr.astype(np.int64), full.indices.astype(X.ids.dtype), full.data)
 
 
-@kernel
+@cpu_kernel
 def _weigh(X: Csr, center: np.ndarray, scale: np.ndarray, counts: bool) -> np.ndarray:
     out = np.empty(len(X.values), np.float32)
     for row in range(len(X.indptr) - 1):

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from rp_jax.data.files import gathered, stream
+from rp_jax.data.files import merge_small_blocks, stream
 from rp_jax.pipeline import inspection
 from rp_jax.projections.schemes import jl_dimension
-from rp_jax.system.files import check_distinct, replacing
-from rp_jax.system.terminal import aligned
+from rp_jax.system.files import atomic_write, check_distinct
+from rp_jax.system.terminal import format_table
 
 _LABELS_SHOWN = 12
 
@@ -14,7 +14,7 @@ _LABELS_SHOWN = 12
 def run(file: str, plot: str) -> None:
     path = Path(plot or f"{'stdin' if file == '-' else Path(file).name}.distortion.png")
     check_distinct(str(path), [file])
-    found = inspection.survey(gathered(stream(file, need_labels=False, part="train")))
+    found = inspection.survey(merge_small_blocks(stream(file, need_labels=False, part="train")))
     labels = [
         f"{str(label).removesuffix('.0')}: {count:,} ({count / found.rows:.1%})"
         for label, count in found.labels.most_common(_LABELS_SHOWN)
@@ -38,7 +38,7 @@ def run(file: str, plot: str) -> None:
         errors = (f"{t.distortion:.1%}" for t in results if t.scheme == last.scheme)
         table.append([last.scheme, *errors, f"{last.lost:.1%}", f"{1000 * last.seconds:.1f}"])
     print(f"\nError in squared distance that 99% of pairs stay within, on {found.sample.n:,} rows.")
-    print(f"The last two columns are for k=1024.\n{aligned(table)}\n")
+    print(f"The last two columns are for k=1024.\n{format_table(table)}\n")
     best = inspection.recommend(results)
     print(f"Recommended: --scheme {best.scheme} --dim {best.k} (error {best.distortion:.1%}).")
     if best.k >= found.distinct:
@@ -48,6 +48,6 @@ def run(file: str, plot: str) -> None:
     print(f"The Johnson-Lindenstrauss bound for {eps:.0%} on every pair is k={bound:,}.")
     figure = inspection.plot(results)
     kind = path.suffix[1:].lower()
-    with replacing(path, "wb") as out:
+    with atomic_write(path, "wb") as out:
         figure.savefig(out, format=kind if kind in ("svg", "pdf") else "png", dpi=150)
     print(f"Plot: {path}")

@@ -12,9 +12,9 @@ from typing import IO
 
 import numpy as np
 
-from rp_jax.data.files import files_read, gathered, stream
+from rp_jax.data.files import files_read, merge_small_blocks, stream
 from rp_jax.pipeline.workdir import CONFIG, FILES, load
-from rp_jax.system.files import check_distinct, read_json, replacing
+from rp_jax.system.files import atomic_write, check_distinct, read_json
 
 _COMPRESSIONS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 
@@ -31,12 +31,12 @@ def _opened(output: str) -> Iterator[IO[str]]:
         yield sys.stdout
     elif compression := _COMPRESSIONS.get(Path(output).suffix):
         with (
-            replacing(Path(output), "wb") as raw,
+            atomic_write(Path(output), "wb") as raw,
             compression.open(raw, "wt", encoding="utf-8", newline="") as file,
         ):
             yield file
     else:
-        with replacing(Path(output)) as file:
+        with atomic_write(Path(output)) as file:
             yield file
 
 
@@ -51,7 +51,7 @@ def run(workdir: str, file: str, output: str) -> None:
     rows = unseen = nonzeros = 0
     with _opened(output) as out:
         writer = csv.writer(out, lineterminator="\n")
-        for X, _ in blocks if file == "-" else gathered(blocks):
+        for X, _ in blocks if file == "-" else merge_small_blocks(blocks):
             scores = model.scores(X)
             p = np.exp(model.blends["model"].log_probabilities(scores.values))
             columns = ([f"{x:.7g}" for x in column] for column in p.T.tolist())

@@ -9,11 +9,11 @@ import numpy as np
 
 from rp_jax.core.errors import InputError, check_count
 from rp_jax.core.sparse import MAX_DEVICE_FEATURES, Csr
-from rp_jax.data.files import files_read, gathered, stream
+from rp_jax.data.files import files_read, merge_small_blocks, stream
 from rp_jax.projections import schemes
 from rp_jax.projections.base import BLOCK, Projection
 from rp_jax.projections.project import project
-from rp_jax.system.files import check_distinct, replacing
+from rp_jax.system.files import atomic_write, check_distinct
 
 _LI_NONZEROS = 16  # in a row on average, so that one feature in nine million is lost
 
@@ -41,8 +41,8 @@ def run(file: str, scheme: str, dim: int, output: str, features: int | None, see
     check_count("--seed", seed, least=0, most=2**31 - 1)
     p, rows, step = _projection(scheme, features, dim, seed), 0, max(1, 4 * BLOCK // dim)
     X: Any
-    with replacing(Path(output), "wb") as out:
-        for X, y in gathered(stream(file, need_labels=False, part="", dense=True)):
+    with atomic_write(Path(output), "wb") as out:
+        for X, y in merge_small_blocks(stream(file, need_labels=False, part="", dense=True)):
             if not isinstance(X, Csr) and features is None:  # A dense array does state its width.
                 p = _projection(scheme, features := X.shape[1], dim, seed)
             for start in range(0, len(y), step):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rp_jax.cpu.lanes import LANES, fma, inline, load, splat, store
-from rp_jax.cpu.runtime import kernel, parallel, scratch, share
+from rp_jax.cpu.runtime import cpu_kernel, parallel_map, scratch, share
 
 _RUN = 8  # sums kept in registers, enough to hide a multiply-add's latency
 
@@ -38,7 +38,7 @@ def _frame(image: np.ndarray, framed: np.ndarray, line: int) -> None:
             store(framed, (row + 1) * line + channels + j, load(image, row * width * channels + j))
 
 
-@kernel
+@cpu_kernel
 def _convolve(x: np.ndarray, weights: np.ndarray, stride: int, out: np.ndarray) -> None:
     inputs, (_, height, width, outputs) = x.shape[3], out.shape
     line, zero = (x.shape[2] + 2) * inputs, splat(np.float32(0))
@@ -61,7 +61,7 @@ def _convolve(x: np.ndarray, weights: np.ndarray, stride: int, out: np.ndarray) 
                             store(out, to + j * outputs, sums[j])
 
 
-@kernel
+@cpu_kernel
 def _correlate(x: np.ndarray, dy: np.ndarray, stride: int) -> np.ndarray:
     inputs, (_, height, width, outputs) = x.shape[3], dy.shape
     line, zero = (x.shape[2] + 2) * inputs, splat(np.float32(0))
@@ -87,10 +87,10 @@ def _correlate(x: np.ndarray, dy: np.ndarray, stride: int) -> np.ndarray:
 
 def convolve_into(out: np.ndarray, x: np.ndarray, weights: np.ndarray, stride: int) -> None:
     """Sets `out` to the convolution of `x` with `[3, 3, inputs, outputs]` weights."""
-    parallel(lambda images: _convolve(x[images], weights, stride, out[images]), share(len(x)))
+    parallel_map(lambda images: _convolve(x[images], weights, stride, out[images]), share(len(x)))
 
 
 def gradient_into(out: np.ndarray, x: np.ndarray, dy: np.ndarray, stride: int) -> None:
     """Sets `out` to the weights' gradient. Fixed parts make the sum the same on any cores."""
     parts = [slice(start, start + 16) for start in range(0, len(x), 16)]
-    out[:] = sum(parallel(lambda images: _correlate(x[images], dy[images], stride), parts))
+    out[:] = sum(parallel_map(lambda images: _correlate(x[images], dy[images], stride), parts))

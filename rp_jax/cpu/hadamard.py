@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rp_jax.cpu.lanes import LANES, exchange, inline, iota, load, store
-from rp_jax.cpu.runtime import kernel, parallel, share
+from rp_jax.cpu.runtime import cpu_kernel, parallel_map, share
 
 _GROUP = 8 * LANES  # what one radix-8 step holds in registers
 _L1_BYTES = 1 << 15
@@ -84,7 +84,7 @@ def butterflies(x: np.ndarray, start: int, stop: int, h: int, n: int, width: int
         h *= radix
 
 
-@kernel
+@cpu_kernel
 def transform(source: np.ndarray, out: np.ndarray, n: int, scale: float) -> None:
     """Transforms each run of `n` in the flat `source`, a multiple of `LANES` long, into `out`."""
     block = _L1_BYTES // out.itemsize
@@ -106,7 +106,7 @@ def transform(source: np.ndarray, out: np.ndarray, n: int, scale: float) -> None
             h, size = size, 8 * size
 
 
-@kernel
+@cpu_kernel
 def _join(x: np.ndarray, h: int, n: int, first: int, last: int) -> None:
     """Finishes transforms of length `n` from parts of length `h`, for columns `first` to `last`."""
     width = max(LANES, min(h, _L2_BYTES // 4 // x.itemsize // (n // h)))
@@ -136,7 +136,7 @@ def fwht_into(x: np.ndarray, out: np.ndarray, scale: float) -> None:
         span = slice(units.start * unit, units.stop * unit)
         transform(source[span], target[span], part, scale)
 
-    parallel(transform_parts, share(source.size // unit))
+    parallel_map(transform_parts, share(source.size // unit))
     if part < n:
         columns = share(part // LANES)
-        parallel(lambda c: _join(target, part, n, c.start * LANES, c.stop * LANES), columns)
+        parallel_map(lambda c: _join(target, part, n, c.start * LANES, c.stop * LANES), columns)

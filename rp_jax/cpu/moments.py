@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rp_jax.core.errors import InputError
-from rp_jax.cpu.runtime import kernel
+from rp_jax.cpu.runtime import cpu_kernel
 
 
 class Moments(NamedTuple):
@@ -20,7 +20,7 @@ class Moments(NamedTuple):
         return np.divide(out, self.std, out=out)
 
 
-@kernel
+@cpu_kernel
 def _add(y: np.ndarray, origin: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> None:
     for row in range(len(y)):
         for j in range(y.shape[1]):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rp_jax.cpu.lanes import LANES, fma, inline, load, splat, store
-from rp_jax.cpu.runtime import kernel, scratch
+from rp_jax.cpu.runtime import cpu_kernel, scratch
 
 ROWS = 8 * LANES
 """Taken at once."""
@@ -30,7 +30,7 @@ class Banded(NamedTuple):
     values: np.ndarray
 
 
-@kernel
+@cpu_kernel
 def banded(R: np.ndarray) -> Banded:
     """The nonzeros of the dense `R`."""
     (d, k), nonzeros = R.shape, int(np.count_nonzero(R))
@@ -68,7 +68,7 @@ def _add_four(weight: Any, x: np.ndarray, at: int, sums: Any) -> Any:
     )
 
 
-@kernel
+@cpu_kernel
 def multiply_banded(X: np.ndarray, R: Banded, out: np.ndarray) -> None:
     """Sets `out` to XR."""
     k, zero = out.shape[1], splat(out.dtype.type(0))

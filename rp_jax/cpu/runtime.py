@@ -32,7 +32,7 @@ def _shared_sources() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Any:
+def cpu_kernel(function: Callable[..., Any], **options: Any) -> Any:
     """`numba.njit`, free of the GIL and cached beside the source or else in the user's cache."""
     closure = [cell.cell_contents for cell in function.__closure__ or ()]
     parts = [function.__name__, *(getattr(x, "__name__", x) for x in closure), _shared_sources()]
@@ -49,8 +49,8 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(THREADS, thread_name_prefix="rp_jax")
 
 
-def parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Maps `function`, which must not call `parallel` itself, over `items` on all cores.
+def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Maps `function`, which must not call `parallel_map` itself, over `items` on all cores.
 
     Numba's own `prange` is either unsafe across a fork or unsafe under threads, by its backend.
     """
@@ -60,7 +60,9 @@ def parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     return list(_pool(os.getpid()).map(function, items))
 
 
-def streamed(function: Callable[[T], R], items: Iterable[T], threads: int = THREADS) -> Iterator[R]:
+def prefetch_map(
+    function: Callable[[T], R], items: Iterable[T], threads: int = THREADS
+) -> Iterator[R]:
     """Maps `function` over `items` in other threads, which stay a few results ahead."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="rp_jax_streamed")
     futures = (pool.submit(function, item) for item in items)

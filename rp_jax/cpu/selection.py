@@ -3,7 +3,7 @@
 import numpy as np
 
 from rp_jax.core.sparse import Csr
-from rp_jax.cpu.runtime import kernel
+from rp_jax.cpu.runtime import cpu_kernel
 
 
 def take_rows(X: Csr, rows: np.ndarray) -> Csr:
@@ -28,7 +28,7 @@ def keep_entries(X: Csr, mask: np.ndarray) -> Csr:
 # The callers allocate, since that would be most of these kernels' time to compile.
 
 
-@kernel
+@cpu_kernel
 def _take(ids: np.ndarray, values: np.ndarray, starts: np.ndarray, out: Csr) -> None:
     for i in range(len(starts)):
         to, source = np.uintp(out.indptr[i]), np.uintp(starts[i])
@@ -36,7 +36,7 @@ def _take(ids: np.ndarray, values: np.ndarray, starts: np.ndarray, out: Csr) -> 
             out.ids[to + j], out.values[to + j] = ids[source + j], values[source + j]
 
 
-@kernel
+@cpu_kernel
 def _keep(X: Csr, mask: np.ndarray, out: Csr) -> None:
     kept = np.uintp(0)
     for row in range(len(X.indptr) - 1):

@@ -9,7 +9,7 @@ import numpy as np
 
 from rp_jax.core import hashing
 from rp_jax.core.sparse import Csr, GroupedRows, SparseRows, bucket, padded
-from rp_jax.cpu.runtime import THREADS, streamed
+from rp_jax.cpu.runtime import THREADS, prefetch_map
 from rp_jax.cpu.selection import keep_entries
 from rp_jax.data.ids import distinct_ids
 from rp_jax.data.view import View
@@ -68,7 +68,9 @@ class Batches:
             self._capacity = _usual_nonzeros(X, self._shape[0], dropout)
             sample = [self._read(rows, 0).ids for rows in self._order(0)[:16]]
             share = sum(len(distinct_ids(ids)[0]) for ids in sample) / max(sum(map(len, sample)), 1)
-            self._distinct = min(d, self._capacity, rounded(1.05 * share * self._capacity + 64))
+            self._distinct = min(
+                d, self._capacity, round_up_size(1.05 * share * self._capacity + 64)
+            )
 
     def __len__(self) -> int:
         return len(self._y) // self._shape[0]
@@ -76,9 +78,11 @@ class Batches:
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         """The epoch's batches from number `start` on, prepared while the device computes.
 
-        The step passes each through `assembled`.
+        The step passes each through `join_host_shares`.
         """
-        return streamed(lambda rows: self._batch(rows, epoch), self._order(epoch)[start:], _THREADS)
+        return prefetch_map(
+            lambda rows: self._batch(rows, epoch), self._order(epoch)[start:], _THREADS
+        )
 
     def _batch(self, rows: np.ndarray, epoch: int) -> Batch:
         labels = self._y[rows], self._weight[rows]
@@ -130,7 +134,7 @@ class Batches:
         return share.replace(rows=np.minimum(share.rows + mine.start, len(rows)))  # type: ignore[attr-defined]
 
 
-def assembled(batch: Batch) -> Batch:
+def join_host_shares(batch: Batch) -> Batch:
     """Under `jit`, makes one batch of the hosts' shares. Only its nonzeros cross the network.
 
     Each share keeps its padding, so sparse rows ascend only within a share.
@@ -151,10 +155,10 @@ def _usual_nonzeros(X: View, size: int, dropout: float) -> int:
     """What all but a few in a million batches of `size` rows stay within."""
     lengths = (1 - dropout) * X.lengths()
     variance = lengths.var() * max(1 - size / len(X), 0) + dropout * lengths.mean()
-    return rounded(size * lengths.mean() + 4.5 * (size * variance) ** 0.5)
+    return round_up_size(size * lengths.mean() + 4.5 * (size * variance) ** 0.5)
 
 
-def rounded(size: float) -> int:
+def round_up_size(size: float) -> int:
     """Up to a number with four significant bits, so that like data gives like shapes."""
     unit = 1 << max(int(size).bit_length() - 4, 4)
     return (int(size) // unit + 1) * unit

@@ -46,7 +46,7 @@ def cached(sources: Sequence[Path], part: str, parse: Callable[[], Iterable[Bloc
     if stamps and sum(size for size, *_ in stamps.values()) < SMALLEST_CACHED:
         return joined(list(parse()))
     if not stamps or not (root := _root()):
-        return spooled(parse())
+        return write_to_temporary_files(parse())
     name = hashlib.sha256(json.dumps([part, *stamps]).encode()).hexdigest()[:24]
     entry, wanted = root / name, {"version": _VERSION, "sources": stamps}
     with filelock.FileLock(f"{entry}.lock"):
@@ -142,7 +142,7 @@ def _build(entry: Path, blocks: Iterable[Block], index: dict[str, Any]) -> dict[
     return index
 
 
-def spooled(blocks: Iterable[Block]) -> Block:
+def write_to_temporary_files(blocks: Iterable[Block]) -> Block:
     """The blocks as one, in files that have no names and so last as long as their maps."""
     with _writing(folder := _scratch_folder()), contextlib.ExitStack() as stack:
         files = [stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in Csr._fields]

@@ -140,7 +140,7 @@ def own_files(train: str, test: str) -> Dataset:
     return Dataset(examples, read(test) if test else None)
 
 
-def gathered(blocks: Iterable[Block], nonzeros: int = 1 << 21) -> Iterator[Block]:
+def merge_small_blocks(blocks: Iterable[Block], nonzeros: int = 1 << 21) -> Iterator[Block]:
     """Small sparse blocks joined until they hold `nonzeros`, since large ones project faster."""
     held: list[Block] = []
     for block in blocks:

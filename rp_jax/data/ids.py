@@ -7,7 +7,7 @@ import numpy as np
 
 from rp_jax.core.sparse import Csr, padded
 from rp_jax.cpu.lanes import inline
-from rp_jax.cpu.runtime import kernel
+from rp_jax.cpu.runtime import cpu_kernel
 from rp_jax.cpu.selection import keep_entries
 
 _NONE = np.zeros(0, np.int64)
@@ -23,7 +23,7 @@ def _slot(table: np.ndarray, distinct: np.ndarray, feature: int) -> np.intp:
     return at
 
 
-@kernel
+@cpu_kernel
 def _table(distinct: np.ndarray, room: int) -> np.ndarray:
     size = 16
     while size < 2 * room:
@@ -34,7 +34,7 @@ def _table(distinct: np.ndarray, room: int) -> np.ndarray:
     return table
 
 
-@kernel
+@cpu_kernel
 def _extend(
     table: np.ndarray, distinct: np.ndarray, count: int, ids: np.ndarray
 ) -> tuple[np.ndarray, int, np.ndarray]:
@@ -62,7 +62,7 @@ def distinct_ids(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return distinct[:count].copy(), numbers
 
 
-@kernel
+@cpu_kernel
 def _numbers(table: np.ndarray, distinct: np.ndarray, ids: np.ndarray) -> np.ndarray:
     numbers = np.empty(len(ids), np.int32)
     for i, feature in enumerate(ids):

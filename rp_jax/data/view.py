@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rp_jax.core.sparse import Csr
-from rp_jax.cpu.runtime import streamed
+from rp_jax.cpu.runtime import prefetch_map
 from rp_jax.cpu.selection import take_rows
 from rp_jax.data import cache
 
@@ -70,7 +70,9 @@ class View:
         if not self.is_large:
             return View(self[:])
         if on_disk and cache.has_room_for(8 * (self.nnz + len(self))):
-            return View(cache.spooled((X, np.zeros(0)) for _, X in self.blocks())[0])
+            return View(
+                cache.write_to_temporary_files((X, np.zeros(0)) for _, X in self.blocks())[0]
+            )
         return self
 
     def blocks(self, order: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Csr]]:
@@ -81,7 +83,7 @@ class View:
             np.arange(i, min(i + step, n)) if order is None else order[i : i + step]
             for i in range(0, n, step)
         )
-        each: Any = streamed if self.is_large else map
+        each: Any = prefetch_map if self.is_large else map
         return each(lambda rows: (rows, self[rows]), places)
 
     def _in_source(self, rows: np.ndarray | slice) -> np.ndarray:

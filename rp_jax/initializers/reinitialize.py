@@ -14,7 +14,7 @@ from jax import Array
 from rp_jax.core.errors import InputError
 from rp_jax.initializers import from_matrices
 from rp_jax.initializers.fan_in import Layout, in_tree, of_module
-from rp_jax.system.terminal import aligned
+from rp_jax.system.terminal import format_table
 
 _KINDS = "conv", "dense", "einsum"
 
@@ -47,7 +47,7 @@ class Layers(list[Layer]):
         for path, kind, shape, fan_in, spread, empty in self:
             found = [str(fan_in), f"{spread:.3g}", str(empty)] if fan_in else None
             rows.append([path, kind, str(shape), *(found or ["cannot tell", "left as it was", ""])])
-        return aligned(rows)
+        return format_table(rows)
 
 
 _Found = tuple[tuple[Any, ...], str, Layout | None, Array]

@@ -206,7 +206,7 @@ def flattened(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def decisive(fields: Mapping[str, Any]) -> dict[str, Any]:
+def result_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The dotted fields that a result depends on, given the data."""
     incidental = "verbose", "data.path", "data.test_path", "data.mirror"
     return {name: value for name, value in fields.items() if name not in incidental}

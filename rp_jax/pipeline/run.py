@@ -23,11 +23,11 @@ from rp_jax.data.sets.synthetic import synthetic
 from rp_jax.data.sets.url import url
 from rp_jax.pipeline import report
 from rp_jax.pipeline import workdir as folders
-from rp_jax.pipeline.config import decisive, flattened, validated
+from rp_jax.pipeline.config import flattened, result_fields, validated
 from rp_jax.pipeline.recipes import image_architecture_of, recipe_of
 from rp_jax.system import devices
-from rp_jax.system.files import read_json, replacing, write_json
-from rp_jax.system.terminal import aligned
+from rp_jax.system.files import atomic_write, read_json, write_json
+from rp_jax.system.terminal import format_table
 from rp_jax.training.checkpoints import Stage, has_progress
 
 
@@ -72,7 +72,7 @@ def run(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     if data.test:  # A label that training lacks should stop the run now, not after it.
         labels.class_indices(labels.classes_of(data.train), data.test.y, data.test.name)
     fields["data.fingerprint"] = data.fingerprint()
-    devices.check_agreed("config or data", decisive(fields))
+    devices.check_agreed("config or data", result_fields(fields))
     devices.check_agreed("number of devices", jax.local_device_count())
     with contextlib.ExitStack() as stack:
         if devices.is_leader():
@@ -91,7 +91,7 @@ def run(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
             results = _train_and_write(config, data, folder)
     if config.verbose:
         part = "test" if data.test else "validation"
-        print(f"On {results[f'{part}_rows']:,} {part} rows:\n{aligned(table(results, part))}")
+        print(f"On {results[f'{part}_rows']:,} {part} rows:\n{format_table(table(results, part))}")
         print(f"Trained in {results['train_seconds']:.0f} s. See {folder}")
     return results
 
@@ -119,7 +119,7 @@ def _train_and_write(config: ConfigDict, data: Dataset | ImageSet, folder: Path)
             results |= shown.summary("test") | {"unseen_id_share": shown.unseen_share}
         if isinstance(data, Dataset):
             part, features = "test" if data.test else "validation", influential(model, data.train)
-            with replacing(folder / folders.REPORT) as file:
+            with atomic_write(folder / folders.REPORT) as file:
                 file.write(report.page(model, data.train, history, shown, part, features))
         write_json(folder / folders.RESULTS, results)
     devices.wait_for_hosts()

@@ -15,8 +15,8 @@ from rp_jax.auto.model import Classifier
 from rp_jax.auto.vision import ImageClassifier
 from rp_jax.core.errors import InputError
 from rp_jax.pipeline import model_file
-from rp_jax.pipeline.config import decisive
-from rp_jax.system.files import read_json, replacing
+from rp_jax.pipeline.config import result_fields
+from rp_jax.system.files import atomic_write, read_json
 from rp_jax.training.checkpoints import FOLDER as CHECKPOINTS
 from rp_jax.training.checkpoints import has_progress
 
@@ -56,7 +56,7 @@ def check_same_run(folder: Path, fields: dict[str, Any]) -> bool:
     old, new = read_json(folder / CONFIG), json.loads(json.dumps(fields))
     if "data.fingerprint" not in old:
         raise InputError(f"{folder} already holds {found[0]}; choose another workdir")
-    changed = [name for name, value in decisive(new).items() if old.get(name, value) != value]
+    changed = [name for name, value in result_fields(new).items() if old.get(name, value) != value]
     if changed and (has_progress(folder) or set(found) - {CONFIG, CHECKPOINTS}):
         how = ", ".join(
             "the data has changed" if name == "data.fingerprint" else f"{name} was {old[name]!r}"
@@ -81,14 +81,14 @@ def finished(folder: Path) -> dict[str, Any]:
 
 
 def write_curve(path: Path, curve: list[dict[str, float]]) -> None:
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         writer = csv.DictWriter(file, curve[0], lineterminator="\n")
         writer.writeheader()
         writer.writerows(curve)
 
 
 def save(model: Classifier | ImageClassifier, path: Path) -> None:
-    with replacing(path, "wb") as file:
+    with atomic_write(path, "wb") as file:
         model_file.write(model, file)
 
 

@@ -24,7 +24,7 @@ from rp_jax.cpu.lanes import (
     store,
     store_packed,
 )
-from rp_jax.cpu.runtime import kernel, scratch
+from rp_jax.cpu.runtime import cpu_kernel, scratch
 from rp_jax.projections import forms, schemes
 
 _TILE = 4096  # entries of R that are made at once and then used from the first-level cache
@@ -95,7 +95,7 @@ def scatter_sparse(entry: Any) -> Any:
                 for i in range(_list_nonzeros(entry, seed, shape, X.ids[first:last], lists)):
                     target[columns[i]] += values[owners[i]] * signs[i] * factor
 
-    return kernel(scatter_sparse)
+    return cpu_kernel(scatter_sparse)
 
 
 @functools.cache
@@ -120,13 +120,13 @@ def scatter_dense(entry: Any) -> Any:
                     v[column] += y[owner] * sign
         out *= out.dtype.type(scale)
 
-    return kernel(scatter_dense)
+    return cpu_kernel(scatter_dense)
 
 
 # Dense matrices: group a block's nonzeros by id, so that each needed row of R is made once.
 
 
-@kernel
+@cpu_kernel
 def group_by_id(X: Csr) -> tuple[Csr, np.ndarray]:
     """The transpose of X without its empty rows, by a radix sort, and the id of each row left."""
     first, last = X.indptr[0], X.indptr[-1]
@@ -217,4 +217,4 @@ def multiply_generated(draw: Any, strip: int) -> Any:
     def multiply_generated(seed: Any, scale: float, X: Csr, out: np.ndarray) -> None:
         multiply_in_strips(_fill_drawn, (draw, strip), strip, seed, scale, X, out)
 
-    return kernel(multiply_generated)
+    return cpu_kernel(multiply_generated)

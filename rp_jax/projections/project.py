@@ -12,7 +12,7 @@ from rp_jax.core.sparse import Csr, check_real, check_rows
 from rp_jax.cpu import products
 from rp_jax.cpu.hadamard import transform
 from rp_jax.cpu.lanes import LANES
-from rp_jax.cpu.runtime import THREADS, parallel, result_dtype, share, split, working_dtype
+from rp_jax.cpu.runtime import THREADS, parallel_map, result_dtype, share, split, working_dtype
 from rp_jax.projections import kernels, srht_kernels
 from rp_jax.projections.base import BLOCK, Projection
 from rp_jax.projections.forms import RUN, Generated, Hadamard, Scattered
@@ -98,7 +98,7 @@ def _sparse(p: Projection, X: Csr) -> np.ndarray:
     else:
         first = split(X.n, min(most_rows, -(-X.n // THREADS)))[0]
         most_nonzeros = min(BLOCK, X.nnz * 5 // (4 * THREADS))
-        parallel(run, X.spans(first.stop + 1, most_nonzeros))
+        parallel_map(run, X.spans(first.stop + 1, most_nonzeros))
     return out
 
 
@@ -146,7 +146,7 @@ def _by_rows(
     step = max(
         _CACHED // (d + k) // fewest * fewest, min(fewest, -(-n // THREADS), 4 * BLOCK // d), 1
     )
-    parallel(run, [slice(start, start + step) for start in range(0, n, step)])
+    parallel_map(run, [slice(start, start + step) for start in range(0, n, step)])
 
 
 def _by_scattering(p: Scattered, X: np.ndarray, out: np.ndarray) -> None:
@@ -201,7 +201,7 @@ def _by_blas(p: Projection, X: np.ndarray, out: np.ndarray) -> None:
 def _by_bands(p: Projection, X: np.ndarray, out: np.ndarray) -> None:
     def multiplier(dense: np.ndarray) -> Callable[[np.ndarray, np.ndarray], Any]:
         R = products.banded(dense)
-        return lambda X, out: parallel(
+        return lambda X, out: parallel_map(
             lambda rows: products.multiply_banded(np.ascontiguousarray(X[rows]), R, out[rows]),
             share(len(X)),
         )

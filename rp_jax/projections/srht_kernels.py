@@ -20,7 +20,7 @@ from rp_jax.cpu.lanes import (
     store,
     take,
 )
-from rp_jax.cpu.runtime import kernel, scratch
+from rp_jax.cpu.runtime import cpu_kernel, scratch
 from rp_jax.projections import forms
 from rp_jax.projections.kernels import multiply_in_strips
 
@@ -116,7 +116,7 @@ def _fill_hadamard(
             store(tile, at, hashing.flip(load(tile, at), sign))
 
 
-@kernel
+@cpu_kernel
 def multiply_hadamard(seed: Any, positions: Any, values: Any, X: Csr, out: np.ndarray) -> None:
     """Sets `out` to XR, for sparse X and a `Hadamard` R."""
     size = len(values) * STRIP
@@ -125,7 +125,7 @@ def multiply_hadamard(seed: Any, positions: Any, values: Any, X: Csr, out: np.nd
     multiply_in_strips(_fill_hadamard, (positions, values, strip), STRIP, seed, 1.0, X, out)
 
 
-@kernel
+@cpu_kernel
 def sample_hadamard(signs: Any, positions: Any, values: Any, X: Any, out: np.ndarray) -> None:
     """Sets `out` to XR for dense X, row by row as in the paper. `signs` is the diagonal of D."""
     padded = LANES

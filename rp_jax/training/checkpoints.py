@@ -171,7 +171,7 @@ def _unpacked(tree: dict[str, np.ndarray], path: Path) -> dict[str, Any]:
     return json.loads(text, object_hook=resolve)
 
 
-def named(tree: Any) -> dict[str, Any]:
+def arrays_by_path(tree: Any) -> dict[str, Any]:
     """A pytree's arrays by path, without the steps that differ between versions of Flax."""
 
     def name(path: Any) -> str:
@@ -181,9 +181,9 @@ def named(tree: Any) -> dict[str, Any]:
     return {name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def filled(template: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The inverse of `named`, for a pytree like `template`."""
-    shapes = {name: leaf.shape for name, leaf in named(template).items()}
+def restore_tree(template: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """The inverse of `arrays_by_path`, for a pytree like `template`."""
+    shapes = {name: leaf.shape for name, leaf in arrays_by_path(template).items()}
     if shapes != {name: array.shape for name, array in arrays.items()}:
         raise InputError("the workdir's checkpoint is of another network; choose another workdir")
     leaves = [jax.numpy.array(arrays[name]) for name in shapes]

@@ -15,10 +15,10 @@ from tqdm import tqdm
 from rp_jax.core.errors import DivergedError
 from rp_jax.data.batching import Batches
 from rp_jax.system import devices
-from rp_jax.training.checkpoints import Stage, filled, has_progress, named
+from rp_jax.training.checkpoints import Stage, arrays_by_path, has_progress, restore_tree
 from rp_jax.training.objectives import Objective
 from rp_jax.training.optimizers import Optimizer
-from rp_jax.training.pauses import Pace, stop
+from rp_jax.training.pauses import PauseSchedule, stop
 from rp_jax.training.step import State, Trainer, begin, step
 from rp_jax.training.tensorboard import Board
 
@@ -76,7 +76,7 @@ def fit(
     saved = stage.latest() or {}
     devices.check_agreed("checkpoint", [list(saved), saved.get("position")])
     if "weights" in saved:
-        nnx.update(model, filled(nnx.state(model), saved["weights"]))
+        nnx.update(model, restore_tree(nnx.state(model), saved["weights"]))
         return History(*saved["history"])
     trainer, state = begin(
         model, objective, optimizer, sparse_optimizer, steps_per_epoch=len(batches), seed=seed
@@ -145,13 +145,13 @@ class _Run:
         self._diverged = diverged
         self.at, self.best = _Position(**saved.get("position", {})), None
         if saved:
-            restored = filled(state._replace(gradient=None), saved["state"])
+            restored = restore_tree(state._replace(gradient=None), saved["state"])
             state = restored._replace(gradient=state.gradient)
             if saved["best"]:
-                self.best = filled(nnx.state(trainer.model(state)), saved["best"])
+                self.best = restore_tree(nnx.state(trainer.model(state)), saved["best"])
         self._shown = self.at.batch, float(state.loss)
         self.state = devices.replicated(state)
-        self.pace, self._board = Pace(stage), Board(stage, self.steps)
+        self.pace, self._board = PauseSchedule(stage), Board(stage, self.steps)
         self._is_saved = bool(saved)
         self._started = stage.clock() - saved.get("seconds", 0)
 
@@ -195,15 +195,20 @@ class _Run:
         self._check(jax.device_get(jax.tree.leaves(weights)))
         history = History(self.at.curve, self.at.best_epoch)
         if self._is_saved or self.pace.has_unsaved_work:
-            self._stage.save({"weights": named(weights), "history": history})
+            self._stage.save({"weights": arrays_by_path(weights), "history": history})
         return weights, history
 
     def _save(self) -> None:
-        state = jax.device_get(named(devices.local(self.state._replace(gradient=None))))
+        state = jax.device_get(arrays_by_path(devices.local(self.state._replace(gradient=None))))
         self._check(list(state.values()))
         position, seconds = dataclasses.asdict(self.at), self._stage.clock() - self._started
         self._stage.save(
-            {"position": position, "seconds": seconds, "state": state, "best": named(self.best)}
+            {
+                "position": position,
+                "seconds": seconds,
+                "state": state,
+                "best": arrays_by_path(self.best),
+            }
         )
         self._is_saved = True
 

@@ -23,7 +23,7 @@ class Decision(NamedTuple):
     stop: int
 
 
-class Pace:
+class PauseSchedule:
     """Pauses are counted in steps, so that all hosts take them together."""
 
     def __init__(self, stage: checkpoints.Stage) -> None:

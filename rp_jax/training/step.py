@@ -10,7 +10,7 @@ from flax import nnx
 from jax import Array
 
 from rp_jax.core import hashing
-from rp_jax.data.batching import Batch, assembled
+from rp_jax.data.batching import Batch, join_host_shares
 from rp_jax.layers import FineTunedProjection, SparseParam
 from rp_jax.system import devices
 from rp_jax.training.objectives import Objective
@@ -95,7 +95,7 @@ def step(trainer: Trainer, state: State, batch: Batch, update_sparse: bool) -> S
     The model sees only those rows of its sparse weights that the batch touches, and only they are
     updated, so the cost does not depend on d. Without `update_sparse` they have no gradient either.
     """
-    batch = assembled(batch)
+    batch = join_host_shares(batch)
     layers = [
         m for _, m in nnx.iter_modules(trainer.model(state)) if isinstance(m, FineTunedProjection)
     ]

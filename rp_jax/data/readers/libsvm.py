@@ -16,7 +16,7 @@ import xopen
 
 from rp_jax.core.errors import InputError
 from rp_jax.core.sparse import Csr
-from rp_jax.cpu.runtime import streamed
+from rp_jax.cpu.runtime import prefetch_map
 from rp_jax.data.readers import scanner
 
 MAX_LINE_BYTES = 1 << 27
@@ -96,7 +96,7 @@ def parse(
     if eager:
         results = map(scan, _chunks(getattr(file, "read1", file.read)))
     else:
-        results = streamed(scan, _chunks(file.read))
+        results = prefetch_map(scan, _chunks(file.read))
     lines = rows = 0
     for block, lines_read, fault in results:
         lines, rows = lines + lines_read, rows + block[0].n

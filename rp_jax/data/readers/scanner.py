@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rp_jax.cpu.lanes import inline
-from rp_jax.cpu.runtime import kernel
+from rp_jax.cpu.runtime import cpu_kernel
 
 OK, BAD_LABEL, BAD_ENTRY, REPEATED_ID = range(4)
 
@@ -145,7 +145,7 @@ def _tidy(ids: np.ndarray, values: np.ndarray, first: int, stop: int, in_order: 
     return end
 
 
-@kernel
+@cpu_kernel
 def scan(
     text: np.ndarray,
     need_labels: bool,
