@@ -118,7 +118,7 @@ def test_a_prepared_image_set_is_read_without_tensorflow():
     builder.info.write_to_directory(builder.data_path)
     found = images("mnist", path="")
     for examples, (x, y) in zip((found.train, found.test), splits.values(), strict=True):
-        np.testing.assert_array_equal(examples.x, x[..., None])
+        np.testing.assert_array_equal(examples.X, x[..., None])
         np.testing.assert_array_equal(examples.y, y)
 
 
@@ -132,8 +132,8 @@ def test_an_image_set_is_downloaded_and_prepared(monkeypatch):
     with serving(lambda path: images_file if "images" in path else labels_file) as address:
         monkeypatch.setattr(tfds.builder_cls("fashion_mnist"), "URL", f"{address}/")
         found = images("fashion_mnist", path="")
-    assert (len(found.train.x), len(found.test.x)) == (60_000, 10_000)
-    brightest = found.test.x.max(axis=(2, 3)).argmax(axis=1)
+    assert (len(found.train.X), len(found.test.X)) == (60_000, 10_000)
+    brightest = found.test.X.max(axis=(2, 3)).argmax(axis=1)
     np.testing.assert_array_equal(brightest, found.test.y)
 
 

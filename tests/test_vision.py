@@ -11,7 +11,7 @@ import scipy.stats
 import rp_jax as rp
 from experiments import common, initialization
 from rp_jax.core.errors import DivergedError
-from rp_jax.data.dataset import Images, ImageSet
+from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.data.sets import norb
 from rp_jax.data.sets.images import with_extra
 from rp_jax.pipeline.config import from_file, updated, validated
@@ -68,21 +68,21 @@ def test_norb_is_shrunk_by_area_and_downloads_are_counted(data, monkeypatch):
     x, y = pictures(200, 108)
     train = norb.norb(path=str(data), mirror="").train
     fine = x[:3].repeat(8, axis=2).repeat(8, axis=3).reshape(3, 2, 32, 27, 32, 27)
-    np.testing.assert_allclose(train.x[:3], fine.mean(axis=(3, 5)).transpose(0, 2, 3, 1), atol=0.51)
+    np.testing.assert_allclose(train.X[:3], fine.mean(axis=(3, 5)).transpose(0, 2, 3, 1), atol=0.51)
     np.testing.assert_array_equal(train.y, y)
     with serving(lambda path: norb_matrix(x[:4] if "-dat" in path else y[:4])) as mirror:
         with pytest.raises(rp.InputError, match="not 29,160"):
             norb.norb(path="", mirror=mirror)
         monkeypatch.setattr(norb, "PAIRS_A_FILE", 4)
         found = norb.norb(path="", mirror=mirror)
-    assert (found.train.x.shape, len(found.test.y)) == ((40, 32, 32, 2), 8)
+    assert (found.train.X.shape, len(found.test.y)) == ((40, 32, 32, 2), 8)
 
 
 def test_svhn_validates_on_400_of_each_class_and_200_extra():
-    train, extra = (Images(np.full((n, 1), n), np.arange(n) % 3, "") for n in (1500, 900))
-    found = with_extra(ImageSet(train), extra)
+    train, extra = (Examples(np.full((n, 1), n), np.arange(n) % 3, "") for n in (1500, 900))
+    found = with_extra(Dataset(train), extra)
     assert np.bincount(found.validation.y).tolist() == [600] * 3
-    assert (np.sum(found.validation.x == 900), len(found.train.y)) == (600, 600)
+    assert (np.sum(found.validation.X == 900), len(found.train.y)) == (600, 600)
 
 
 def test_the_rank_test_is_exact_with_and_without_ties():

@@ -85,10 +85,10 @@ def table(summary: dict[str, Any], part: str) -> list[list[str]]:
     return rows
 
 
-def evaluate(model: Predictor, blocks: Iterable[tuple[Any, np.ndarray]], name: str) -> Evaluation:
+def evaluate(model: Predictor, blocks: Iterable[tuple[Any, ...]], name: str) -> Evaluation:
     """Scores labelled rows a block at a time. `name` is for errors."""
     ys, parts, rows, unseen, nnz = [], [], 0, 0, 0
-    for X, y in blocks:
+    for X, y, *_ in blocks:
         ys.append(class_indices(model.classes, y, name, rows))
         scores = model.scores(X)
         parts.append(scores.values)

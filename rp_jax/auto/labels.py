@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from rp_jax.core.errors import InputError
-from rp_jax.data.dataset import Examples, Images
+from rp_jax.data.dataset import Examples
 
 MAX_CLASSES = 1000
 
 
-def classes_of(examples: Examples | Images) -> np.ndarray:
+def classes_of(examples: Examples) -> np.ndarray:
     """The sorted distinct labels, if they can be classes. Whole floats become ints."""
     classes, name = np.unique(examples.y), examples.name
     if classes.dtype.kind == "f":

@@ -18,7 +18,7 @@ from rp_jax.auto.model import Predictor, Scores
 from rp_jax.core.errors import InputError
 from rp_jax.core.sparse import Csr, check_rows
 from rp_jax.data.batching import Batches
-from rp_jax.data.dataset import Images, ImageSet
+from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.models.mlp import Network
 from rp_jax.models.pixels import Pixels
 from rp_jax.models.resnet import ResNet, he
@@ -76,7 +76,7 @@ class ImageClassifier(Predictor):
         if isinstance(X, Csr) or scipy.sparse.issparse(X):
             check_rows(rows := Csr.of(X), size)
             X = rows.to_scipy(size).toarray()
-        X = Images.checked(np.asarray(X), np.zeros(len(X)), "X").x
+        X = Examples.of_images(np.asarray(X), np.zeros(len(X)), "X").X
         if X.shape[1:] not in (self.shape, (size, 1)):
             raise InputError(f"expected images of shape {self.shape}, got {X.shape[1:]}")
         return Scores(self._scorer(X.reshape(-1, *self.shape))[None], 0)
@@ -87,16 +87,17 @@ class ImageClassifier(Predictor):
 
 
 def train(
-    data: ImageSet, architecture: ImageArchitecture, recipe: Recipe
-) -> tuple[ImageClassifier, History, Images]:
+    data: Dataset, architecture: ImageArchitecture, recipe: Recipe
+) -> tuple[ImageClassifier, History, Examples]:
     """Also returns the validation images. The curve has the test error too, only to show."""
-    (x, y, name), classes = data.train, labels.classes_of(data.train)
+    x, y, name = data.train.X, data.train.y, data.train.name
+    classes = labels.classes_of(data.train)
     indices = labels.class_indices(classes, y, name)
     held = data.validation
     if held is None:
         if not (folds := labels.validation_folds(indices, recipe.validation_share, 1, 0)):
             raise InputError(f"{name}: every class has a single image; validation needs two")
-        held = Images(x[folds[0]], y[folds[0]], name)
+        held = Examples(x[folds[0]], y[folds[0]], name)
         x, indices = np.delete(x, folds[0], axis=0), np.delete(indices, folds[0])
     if architecture.kind == "resnet" and x.ndim != 4:
         raise InputError(f"{name}: a ResNet needs [n, height, width, channels], got {x.shape}")
@@ -111,7 +112,7 @@ def train(
         for part, images in (("validation", held), ("test", data.test)):
             if images is not None:
                 truth = labels.class_indices(classes, images.y, images.name)
-                log_p = scipy.special.log_softmax(scorer.streaming(images.x).astype(float), axis=1)
+                log_p = scipy.special.log_softmax(scorer.streaming(images.X).astype(float), axis=1)
                 metrics[f"{part}_loss"] = -float(log_p[np.arange(len(truth)), truth].mean())
                 metrics[f"{part}_error"] = float(np.mean(log_p.argmax(axis=1) != truth))
         return metrics

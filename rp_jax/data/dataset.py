@@ -1,87 +1,120 @@
-"""What every loader returns."""
+"""What readers yield (`Block`) and what loaders return (`Examples` and `Dataset`)."""
 
 import dataclasses
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rp_jax.core.errors import InputError
 from rp_jax.core.sparse import Csr
-from rp_jax.data.view import View
 
 
-class Examples(NamedTuple):
-    """Rows, their labels as the user wrote them, and a name for error messages."""
+class Block(NamedTuple):
+    """Consecutive rows of a file.
 
-    X: View
+    Attributes:
+        X: Sparse rows, or a dense array whose first axis is the rows.
+        y: `[n]` labels, where NaN or "" is no label, or `[n, labels]` with NaN for unknown.
+        groups: int64 `[n]`. The rows of one group must stay on one side of a split.
+        kept: For each column that the user asked to keep, every row's text.
+    """
+
+    X: Csr | np.ndarray
+    y: np.ndarray
+    groups: np.ndarray | None = None
+    kept: Mapping[str, Sequence[str]] | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Examples:
+    """Labelled sparse rows or images.
+
+    Attributes:
+        X: A `View` of sparse rows, or `[n, ..., channels]` images as they were stored.
+        y: `[n]` labels as the user wrote them, or `[n, labels]` with NaN for unknown.
+        name: What error messages call these rows.
+        groups: int64 `[n]`. The rows of one group must stay on one side of a split.
+        width: The number of columns, if the source is a dense array and so states it.
+        label_names: The names of the columns of an `[n, labels]` target.
+    """
+
+    X: Any
     y: np.ndarray
     name: str
+    groups: np.ndarray | None = None
+    width: int | None = None
+    label_names: tuple[str, ...] = ()
+
+    @classmethod
+    def of_images(cls, images: np.ndarray, y: np.ndarray, name: str) -> "Examples":
+        """Checks images and their labels, and adds the axis of channels where it is missing."""
+        if not 2 <= images.ndim <= 4 or images.dtype.kind not in "biuf":
+            raise InputError(
+                f"{name}: expected images, got {images.dtype} of shape {list(images.shape)}"
+            )
+        if len(images) != y.size:
+            raise InputError(f"{name}: {len(images):,} images but {y.size:,} labels")
+        if images.dtype.kind == "f" and not np.isfinite(images).all():
+            row = np.argwhere(~np.isfinite(images))[0, 0]
+            raise InputError(f"{name}: image {row}: NaN and infinity are not allowed")
+        return cls(images if images.ndim == 4 else images[..., None], y.ravel(), name)
+
+    @property
+    def is_images(self) -> bool:
+        return isinstance(self.X, np.ndarray)
 
     def subset(self, rows: np.ndarray | slice) -> "Examples":
-        return Examples(self.X.subset(rows), self.y[rows], self.name)
+        X = self.X[rows] if self.is_images else self.X.subset(rows)
+        return dataclasses.replace(self, X=X, y=self.y[rows], groups=self._groups_of(rows))
 
-    def blocks(self) -> Iterator[tuple[Csr, np.ndarray]]:
-        return ((X, self.y[rows]) for rows, X in self.X.blocks())
+    def renamed(self, name: str) -> "Examples":
+        return dataclasses.replace(self, name=name)
+
+    def blocks(self) -> Iterator[Block]:
+        """All rows in order: images at once, and sparse rows a few megabytes at a time."""
+        pieces = [(slice(None), self.X)] if self.is_images else self.X.blocks()
+        return (Block(X, self.y[rows], self._groups_of(rows)) for rows, X in pieces)
 
     def arrays(self) -> Iterator[np.ndarray]:
-        """The row pointers, ids, values and labels, one after another in pieces."""
-        yield np.cumsum(np.r_[0, self.X.lengths()])
-        yield from (X.ids for X, _ in self.blocks())
-        yield from (X.values for X, _ in self.blocks())
+        """The images, or the row pointers, ids and values, and then the labels, in pieces."""
+        if self.is_images:
+            yield self.X
+        else:
+            yield np.cumsum(np.r_[0, self.X.lengths()])
+            yield from (X.ids for _, X in self.X.blocks())
+            yield from (X.values for _, X in self.X.blocks())
         yield self.y
+
+    def _groups_of(self, rows: np.ndarray | slice) -> np.ndarray | None:
+        return None if self.groups is None else self.groups[rows]
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Training rows, test rows if there are any, and the width if the source states one."""
+    """Training examples, and whatever else the source provides.
+
+    Attributes:
+        train: The examples to learn from.
+        test: The examples to report on.
+        d: The number of features, if the source states one.
+        validation: The examples to choose a model by, in place of a share of `train`.
+        schema: How a table's columns became features.
+    """
 
     train: Examples
     test: Examples | None = None
     d: int | None = None
+    validation: Examples | None = None
+    schema: Any = None
 
     def fingerprint(self) -> str:
-        """Changes when the contents do."""
-        parts = filter(None, (self.train, self.test))
+        """Changes when the rows or their labels do. Workdirs store it, so it must stay stable."""
+        # Stored fingerprints of image sets leave out the validation images, which a rule picks.
+        validation = None if self.train.is_images else self.validation
+        parts = filter(None, (self.train, self.test, validation))
         return f"{checksum(array for part in parts for array in part.arrays()):08x}"
-
-
-class Images(NamedTuple):
-    """As `Examples`, for `[n, ..., channels]` images as they were stored."""
-
-    x: np.ndarray
-    y: np.ndarray
-    name: str
-
-    def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        yield self.x, self.y
-
-    @classmethod
-    def checked(cls, x: np.ndarray, y: np.ndarray, name: str) -> "Images":
-        """Adds the axis of channels where it is missing."""
-        if not 2 <= x.ndim <= 4 or x.dtype.kind not in "biuf":
-            raise InputError(f"{name}: expected images, got {x.dtype} of shape {list(x.shape)}")
-        if len(x) != y.size:
-            raise InputError(f"{name}: {len(x):,} images but {y.size:,} labels")
-        if x.dtype.kind == "f" and not np.isfinite(x).all():
-            row = np.argwhere(~np.isfinite(x))[0, 0]
-            raise InputError(f"{name}: image {row}: NaN and infinity are not allowed")
-        return cls(x if x.ndim == 4 else x[..., None], y.ravel(), name)
-
-
-@dataclasses.dataclass(frozen=True)
-class ImageSet:
-    """Training images, and any that the source sets aside."""
-
-    train: Images
-    test: Images | None = None
-    validation: Images | None = None
-
-    def fingerprint(self) -> str:
-        """Changes when the contents do."""
-        parts = filter(None, (self.train, self.test))
-        return f"{checksum(array for part in parts for array in part[:2]):08x}"
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> int:

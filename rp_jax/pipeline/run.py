@@ -15,7 +15,7 @@ from rp_jax.auto.evaluation import evaluate, table
 from rp_jax.auto.fitting import train
 from rp_jax.auto.influence import influential
 from rp_jax.core.errors import InputError
-from rp_jax.data.dataset import Dataset, ImageSet
+from rp_jax.data.dataset import Dataset
 from rp_jax.data.files import own_files
 from rp_jax.data.sets import images
 from rp_jax.data.sets.collection import RELEASES, SPARSE_SETS, benchmark
@@ -31,7 +31,7 @@ from rp_jax.system.terminal import format_table
 from rp_jax.training.checkpoints import Stage, has_progress
 
 
-def load_data(config: ConfigDict) -> Dataset | ImageSet:
+def load_data(config: ConfigDict) -> Dataset:
     """The data set that `config` names."""
     data = config.data
     is_sparse = data.name in SPARSE_SETS
@@ -96,10 +96,10 @@ def run(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     return results
 
 
-def _train_and_write(config: ConfigDict, data: Dataset | ImageSet, folder: Path) -> dict[str, Any]:
+def _train_and_write(config: ConfigDict, data: Dataset, folder: Path) -> dict[str, Any]:
     recipe = dataclasses.replace(recipe_of(config, len(data.train.y)), stage=Stage(folder))
     model: Any
-    if isinstance(data, Dataset):
+    if not data.train.is_images:
         model, history, shown = train(data.train, recipe, d=data.d)
     else:
         model, history, held = vision.train(data, image_architecture_of(config), recipe)
@@ -117,7 +117,7 @@ def _train_and_write(config: ConfigDict, data: Dataset | ImageSet, folder: Path)
         if data.test:
             shown = evaluate(model, data.test.blocks(), data.test.name)
             results |= shown.summary("test") | {"unseen_id_share": shown.unseen_share}
-        if isinstance(data, Dataset):
+        if not data.train.is_images:
             part, features = "test" if data.test else "validation", influential(model, data.train)
             with atomic_write(folder / folders.REPORT) as file:
                 file.write(report.page(model, data.train, history, shown, part, features))

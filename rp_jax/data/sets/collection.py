@@ -45,9 +45,11 @@ def benchmark(name: str, *, path: str, mirror: str) -> Dataset:
         read(_local(Path(path), file, is_first=not i)) if path else _downloaded(file, rows, mirror)
         for i, (file, rows) in enumerate(release.files.items())
     ]
-    for X, _, source in parts:
-        if (largest := X.source.ids.max(initial=0)) > release.features:
-            raise InputError(f"{source} has id {largest}; {name} has {release.features:,} features")
+    for part in parts:
+        if (largest := part.X.source.ids.max(initial=0)) > release.features:
+            raise InputError(
+                f"{part.name} has id {largest}; {name} has {release.features:,} features"
+            )
     train, test = parts if len(parts) == 2 else _split(parts[0])
     return Dataset(train, test, release.features + 1)
 
@@ -64,7 +66,7 @@ def _downloaded(file: str, rows: int, mirror: str) -> Examples:
     def checked(path: Path) -> Examples:
         if len((examples := read(path)).y) != rows:
             raise InputError(f"{path} has {len(examples.y):,} rows, not the paper's {rows:,}")
-        return examples._replace(name=file)
+        return examples.renamed(file)
 
     return fetch(mirror or _FOLDER, file, checked)
 

@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from rp_jax.core.errors import InputError
-from rp_jax.data.dataset import Dataset, Examples, Images, ImageSet
+from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.data.files import as_labels, as_rows
 from rp_jax.data.readers.libsvm import reading
 from rp_jax.data.sets.collection import SPARSE_SETS
@@ -21,7 +21,7 @@ from rp_jax.data.view import View
 _INSTEAD = "or set data.path to an .npz with x_train, y_train, x_test and y_test"
 
 
-def images(name: str, *, path: str, mirror: str = "") -> ImageSet:
+def images(name: str, *, path: str, mirror: str = "") -> Dataset:
     """The set called `name`, or if `path` is not empty, a local copy."""
     if name == "norb":
         return norb(path=path, mirror=mirror)
@@ -29,26 +29,26 @@ def images(name: str, *, path: str, mirror: str = "") -> ImageSet:
         return _local(path)
     builder = _prepared(name)
     test = next((split for split in ("test", "validation") if split in builder.info.splits), None)
-    data = ImageSet(_split(builder, "train"), _split(builder, test) if test else None)
+    data = Dataset(_split(builder, "train"), _split(builder, test) if test else None)
     return with_extra(data, _split(builder, "extra")) if builder.name == "svhn_cropped" else data
 
 
-def flattened(data: ImageSet) -> Dataset:
+def flattened(data: Dataset) -> Dataset:
     """Each image as one row of its pixels."""
 
-    def rows(x: np.ndarray, y: np.ndarray, name: str) -> Examples:
-        return Examples(View(as_rows(x.reshape(len(x), -1))), y, name)
+    def rows(part: Examples) -> Examples:
+        return Examples(View(as_rows(part.X.reshape(len(part.X), -1))), part.y, part.name)
 
-    return Dataset(rows(*data.train), rows(*data.test) if data.test else None, data.train.x[0].size)
+    return Dataset(rows(data.train), rows(data.test) if data.test else None, data.train.X[0].size)
 
 
-def with_extra(data: ImageSet, extra: Images) -> ImageSet:
+def with_extra(data: Dataset, extra: Examples) -> Dataset:
     """SVHN's custom: validate on 400 of each class from `train` and 200 from `extra`."""
     sources = (data.train, 400), (extra, 200)
     is_held = np.concatenate([_place_in_class(images.y) < count for images, count in sources])
-    x, y = np.concatenate([data.train.x, extra.x]), np.concatenate([data.train.y, extra.y])
-    train, held = (Images(x[rows], y[rows], data.train.name) for rows in (~is_held, is_held))
-    return ImageSet(train, data.test, held)
+    x, y = np.concatenate([data.train.X, extra.X]), np.concatenate([data.train.y, extra.y])
+    train, held = (Examples(x[rows], y[rows], data.train.name) for rows in (~is_held, is_held))
+    return Dataset(train, data.test, validation=held)
 
 
 def _place_in_class(y: np.ndarray) -> np.ndarray:
@@ -56,17 +56,17 @@ def _place_in_class(y: np.ndarray) -> np.ndarray:
     return (np.arange(len(y)) - y[order].searchsorted(y[order]))[np.argsort(order)]
 
 
-def _local(path: str) -> ImageSet:
+def _local(path: str) -> Dataset:
     with reading(path), Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
         if not {"x_train", "y_train"} <= set(stored):
             raise InputError(f"{path}: expected x_train and y_train, found {', '.join(stored)}")
         parts = ("train", "test") if "x_test" in stored else ("train",)
         train, *test = (
-            Images.checked(stored[f"x_{p}"], as_labels(stored[f"y_{p}"]), path) for p in parts
+            Examples.of_images(stored[f"x_{p}"], as_labels(stored[f"y_{p}"]), path) for p in parts
         )
-    if test and test[0].x.shape[1:] != train.x.shape[1:]:
+    if test and test[0].X.shape[1:] != train.X.shape[1:]:
         raise InputError(f"{path}: the training and test images differ in shape")
-    return ImageSet(train, *test)
+    return Dataset(train, *test)
 
 
 def _prepared(name: str) -> Any:
@@ -101,8 +101,8 @@ def _prepared(name: str) -> Any:
     return builder
 
 
-def _split(builder: Any, split: str) -> Images:
+def _split(builder: Any, split: str) -> Examples:
     source = builder.as_data_source(split)
     records = [source[i] for i in tqdm(range(len(source)), "Reading", leave=False, disable=None)]
     x, y = (np.stack([record[field] for record in records]) for field in ("image", "label"))
-    return Images.checked(x, y, f"{builder.name} ({split})")
+    return Examples.of_images(x, y, f"{builder.name} ({split})")

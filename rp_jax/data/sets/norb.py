@@ -7,7 +7,7 @@ import numpy as np
 import xopen
 
 from rp_jax.core.errors import InputError
-from rp_jax.data.dataset import Images, ImageSet
+from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.data.readers.libsvm import reading
 from rp_jax.data.sets.download import fetch
 
@@ -19,7 +19,7 @@ _PARTS = {"training": ("5x46789", 10), "testing": ("5x01235", 2)}
 _DTYPES = {0x1E3D4C55: "u1", 0x1E3D4C54: "<i4"}
 
 
-def norb(*, path: str, mirror: str) -> ImageSet:
+def norb(*, path: str, mirror: str) -> Dataset:
     """From the release's files in the folder `path`, however many it has, or else downloaded."""
     parts = []
     for part, (instances, count) in _PARTS.items():
@@ -34,8 +34,8 @@ def norb(*, path: str, mirror: str) -> ImageSet:
             names = [f"{stem}-{number:02}" for number in range(1, count + 1)]
             x = [fetch(mirror or _FOLDER, f"{name}-dat.mat.gz", _released) for name in names]
             y = [fetch(mirror or _FOLDER, f"{name}-cat.mat.gz", _matrix) for name in names]
-        parts.append(Images.checked(np.concatenate(x), np.concatenate(y), f"norb ({part})"))
-    return ImageSet(parts[0], parts[1])
+        parts.append(Examples.of_images(np.concatenate(x), np.concatenate(y), f"norb ({part})"))
+    return Dataset(parts[0], parts[1])
 
 
 def _matrix(path: Path) -> np.ndarray:

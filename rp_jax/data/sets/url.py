@@ -43,8 +43,8 @@ def url(*, path: str, mirror: str, train_days: int) -> Dataset:
             f"{days.min()} to {days.max()}"
         )
     early, late = np.split(np.argsort(days, kind="stable"), [int(np.sum(days < train_days))])
-    train = rows.subset(early)._replace(name=f"{source} (training days)")
-    return Dataset(train, rows.subset(late)._replace(name=f"{source} (test days)"), FEATURES + 1)
+    train = rows.subset(early).renamed(f"{source} (training days)")
+    return Dataset(train, rows.subset(late).renamed(f"{source} (test days)"), FEATURES + 1)
 
 
 def _read(path: Path) -> tuple[Examples, np.ndarray]:
