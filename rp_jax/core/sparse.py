@@ -1,4 +1,4 @@
-"""Sparse rows: `Csr` on the host, and the fixed-shape `SparseRows` that goes through `jit`."""
+"""Sparse rows: `Csr` in NumPy arrays, and the fixed-shape `SparseRows` that goes through `jit`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,12 +9,13 @@ import scipy.sparse
 from flax import struct
 from jax import Array
 
+from rp_jax.core.blocks import BLOCK
+from rp_jax.core.dtypes import check_unmasked, result_dtype, to_numpy, working_dtype
 from rp_jax.core.errors import InputError
+from rp_jax.core.scipy_checks import find_damage, first_outside
 
 MAX_DEVICE_FEATURES = 2**31 - 1
 """JAX indexes with int32 unless told otherwise, and cuts wider ids without a word."""
-
-_PIECE = 1 << 22  # elements in one piece of a dense array while it is made sparse
 
 
 class Csr(NamedTuple):
@@ -41,20 +42,14 @@ class Csr(NamedTuple):
         """The rows of a SciPy sparse matrix or a dense `[n, d]` array, shared where possible."""
         if isinstance(X, Csr):
             return X
-        if not scipy.sparse.issparse(X):
-            X = np.asarray(X)
+        if scipy.sparse.issparse(X):
+            X = to_checked_csr(X)
+            ids, values = np.ascontiguousarray(X.indices), np.ascontiguousarray(X.data)
+            return cls(X.indptr.astype(np.int64), ids, values)
+        X = to_numpy(X)
         check_real(X)
-        if isinstance(X, np.ndarray):
-            dtype = np.float64 if X.dtype == np.float64 else np.float32
-            pieces = np.array_split(X, 1 + X.size // _PIECE)
-            return cls.concatenate(
-                [cls.of(scipy.sparse.csr_array(x.astype(dtype))) for x in pieces]
-            )
-        X = X.tocsr()
-        indptr = X.indptr.astype(np.int64)
-        if indptr[0] < 0 or indptr[-1] > len(X.data) or (indptr[1:] < indptr[:-1]).any():
-            raise InputError("the sparse matrix is damaged: its row pointers are out of order")
-        return cls(indptr, np.ascontiguousarray(X.indices), np.ascontiguousarray(X.data))
+        dtype, pieces = working_dtype(X.dtype), np.array_split(X, 1 + X.size // BLOCK)
+        return cls.concatenate([cls.of(scipy.sparse.csr_array(x.astype(dtype))) for x in pieces])
 
     @classmethod
     def concatenate(cls, blocks: Sequence["Csr"]) -> "Csr":
@@ -94,11 +89,36 @@ class Csr(NamedTuple):
 
 
 def check_real(X: Any) -> None:
-    """Refuses an array that is not a matrix of real numbers."""
+    """Refuses an array that is not a matrix of real numbers, or that has masked entries."""
     if X.ndim != 2:
         raise InputError(f"expected rows of shape [n, d], got shape {list(X.shape)}")
-    if X.dtype.kind not in "biuf" and X.dtype != jax.numpy.bfloat16:
-        raise InputError(f"expected real numbers, got {X.dtype}")
+    result_dtype(X.dtype)
+    check_unmasked(X)
+
+
+def to_checked_csr(X: Any) -> Any:
+    """`X.tocsr()` for a SciPy matrix of any format, or an `InputError` if it is malformed.
+
+    SciPy's compiled code trusts a matrix's indices, and crashes on one that is out of range.
+    A CSR matrix is returned as it is, and `X` is never changed.
+    """
+    check_real(X)
+    if X.format == "dok":
+        X = _dok_as_coo(X)
+    if cause := find_damage(X):
+        raise InputError(f"the sparse matrix is damaged: {cause}")
+    X = X.tocsr()
+    if (at := first_outside(X.indices[: X.indptr[-1]], X.shape[1])) is not None:
+        row = X.indptr.searchsorted(at, "right") - 1
+        raise InputError(f"row {row}: id {X.indices[at]} is outside the {X.shape[1]:,} features")
+    return X
+
+
+def _dok_as_coo(X: Any) -> Any:
+    try:
+        return X.tocoo()
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"the sparse matrix is damaged: {error}") from None
 
 
 def check_rows(X: Csr, d: int, *, first_row: int = 0) -> None:
@@ -106,10 +126,7 @@ def check_rows(X: Csr, d: int, *, first_row: int = 0) -> None:
     X = X.trimmed()
     if not X.nnz:
         return
-    unsigned = X.ids.view(f"u{X.ids.itemsize}")  # so that one maximum finds negative ids too
-    limit = min(d, 1 << (8 * X.ids.itemsize - 1))
-    if int(unsigned.max()) >= limit:
-        at = int(np.argmax(unsigned >= limit))
+    if (at := first_outside(X.ids, d)) is not None:
         cause = f"id {X.ids[at]} is outside the {d:,} features"
     elif not (finite := np.isfinite(X.values)).all():
         at = int(np.argmin(finite))
@@ -179,7 +196,7 @@ class SparseRows:
 
     @staticmethod
     def pad(X: Csr, shape: tuple[int, int], capacity: int) -> "SparseRows":
-        """Pads rows known to be valid, adding empty ones up to `shape[0]`. Stays on the host."""
+        """Pads rows known to be valid, adding empty ones up to `shape[0]`. Keeps NumPy arrays."""
         indptr, ids, values = X.trimmed()
         rows = np.repeat(np.arange(X.n, dtype=np.int32), np.diff(indptr))
         leaves: Any = (

@@ -7,8 +7,9 @@ import hashlib
 import itertools
 import math
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,15 +50,54 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(THREADS, thread_name_prefix="rp_jax")
 
 
+class _Job(threading.local):
+    """What the current thread is doing for `parallel_map` and `prefetch_map`."""
+
+    cancellations: tuple[threading.Event, ...] = ()  # of its map, and of the maps around that
+    is_in_shared_pool = False
+
+
+_job = _Job()
+
+
+def raise_if_cancelled() -> None:
+    """Ends a job of `parallel_map` or `prefetch_map` whose result is no longer wanted.
+
+    Ctrl-C reaches only the main thread, and Python waits for the others before it exits. So a long
+    job calls this between its passes. Anywhere else it does nothing.
+    """
+    if any(event.is_set() for event in _job.cancellations):
+        raise CancelledError
+
+
+@contextlib.contextmanager
+def _cancellable(function: Callable[[T], R], *, shared: bool) -> Iterator[Callable[[T], R]]:
+    """`function` as a job for another thread, which is cancelled when the block is left."""
+    cancelled = threading.Event()
+    cancellations = (*_job.cancellations, cancelled)
+    is_in_shared_pool = shared or _job.is_in_shared_pool
+
+    def job(item: T) -> R:
+        _job.cancellations, _job.is_in_shared_pool = cancellations, is_in_shared_pool
+        raise_if_cancelled()
+        return function(item)
+
+    try:
+        yield job
+    finally:
+        cancelled.set()
+
+
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Maps `function`, which must not call `parallel_map` itself, over `items` on all cores.
+    """Maps `function` over `items` on all cores. An error or Ctrl-C cancels the other jobs.
 
     Numba's own `prange` is either unsafe across a fork or unsafe under threads, by its backend.
     """
     items = list(items)
-    if len(items) <= 1:
+    if len(items) <= 1 or _job.is_in_shared_pool:  # A job that waited for its pool would deadlock.
         return [function(item) for item in items]
-    return list(_pool(os.getpid()).map(function, items))
+    with _cancellable(function, shared=True) as job:
+        return list(_pool(os.getpid()).map(job, items))
 
 
 def prefetch_map(
@@ -65,12 +105,13 @@ def prefetch_map(
 ) -> Iterator[R]:
     """Maps `function` over `items` in other threads, which stay a few results ahead."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="rp_jax_streamed")
-    futures = (pool.submit(function, item) for item in items)
     try:
-        pending = collections.deque(itertools.islice(futures, 2 * threads))
-        while pending:
-            pending.extend(itertools.islice(futures, 1))
-            yield pending.popleft().result()
+        with _cancellable(function, shared=False) as job:
+            futures = (pool.submit(job, item) for item in items)
+            pending = collections.deque(itertools.islice(futures, 2 * threads))
+            while pending:
+                pending.extend(itertools.islice(futures, 1))
+                yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -103,15 +144,3 @@ def scratch(size: int, dtype: Any) -> np.ndarray:
     """`aligned_empty` for kernels."""
     raw = np.empty(size + 16, dtype)
     return raw[-np.intp(raw.ctypes.data) % 64 // raw.itemsize :][:size]
-
-
-@functools.cache
-def working_dtype(dtype: np.dtype) -> np.dtype:
-    """What host kernels add up in: float64 for float64, and float32 for all else."""
-    return np.dtype(np.float64 if dtype.type == np.float64 else np.float32)
-
-
-@functools.cache
-def result_dtype(dtype: np.dtype) -> np.dtype:
-    """Floats keep their type; integers and booleans give float32."""
-    return np.dtype(np.float32) if dtype.kind in "biu" else dtype.newbyteorder("=")

@@ -10,13 +10,12 @@ import scipy.sparse
 from flax import struct
 from jax import Array, lax
 
+from rp_jax.core.blocks import BLOCK
+from rp_jax.core.dtypes import result_dtype, to_jax, working_dtype
 from rp_jax.core.errors import InputError
 from rp_jax.core.sparse import MAX_DEVICE_FEATURES, SparseRows
 
 T = TypeVar("T")
-
-BLOCK = 1 << 22
-"""Numbers in the largest temporary array that a projection aims to make."""
 
 STRIP = 128
 """Columns of R that sparse rows look up at once."""
@@ -42,10 +41,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 def dtypes(dtype: Any) -> tuple[Any, Any]:
     """For input of `dtype`, what to add up in (at least float32) and what to return."""
-    if jnp.issubdtype(dtype, jnp.complexfloating):
-        raise InputError(f"expected real numbers, got {dtype}")
-    result = dtype if jnp.issubdtype(dtype, jnp.floating) else jnp.float32
-    return jnp.float64 if result == jnp.float64 else jnp.float32, result
+    return working_dtype(dtype), result_dtype(dtype)
 
 
 class Projection(struct.PyTreeNode):
@@ -64,7 +60,7 @@ class Projection(struct.PyTreeNode):
 
     def transpose(self, y: Any) -> Array:
         """yRᵀ: `[..., k]` to `[..., d]`, without building R."""
-        return _transpose(self, jnp.asarray(y))
+        return _transpose(self, to_jax(y))
 
     def matrix(self) -> Array:
         """R as float32 `[d, k]`, for sizes that fit."""
@@ -183,7 +179,7 @@ def as_input(x: Any, d: int) -> Array | SparseRows:
         return SparseRows.from_scipy(x, d=d)
     if hasattr(x, "nse"):  # `jnp.asarray` would go through a BCOO one number at a time.
         raise InputError(f"expected an array or rp_jax.SparseRows, got a {type(x).__name__}")
-    return jnp.asarray(x)
+    return to_jax(x)
 
 
 def check_width(p: Projection, shape: tuple[int, ...], width: int) -> None:

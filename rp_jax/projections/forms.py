@@ -65,50 +65,12 @@ def walk(entry: Any, key: Words, slot: Any, start: Array, shape: Any) -> tuple[A
     return column, sign, jnp.where(column < shape[0], column + 1, shape[0])
 
 
-class Scattered(Projection):
-    """A sparse matrix whose entries are ±`scale`, at most `width` in a row, found by hashing.
-
-    Attributes:
-        entry: `(row key, slot, start, shape)` to the column of the row's `slot`-th nonzero and a
-            word that is odd if it is negative. Columns ascend from `start`; k means no more.
-        width: Slots in a row.
-        density: The expected share of nonzero entries.
-        scale: The magnitude of every nonzero.
-    """
-
-    entry: Callable[..., tuple[Array, Array]] = struct.field(pytree_node=False)
-    width: int = struct.field(pytree_node=False)
-    density: float = struct.field(pytree_node=False)
-    scale: float = struct.field(pytree_node=False)
-
-    @functools.cached_property
-    def shape(self) -> tuple[np.uint32, np.uint32, np.float32]:
-        """What `entry` may depend on: k, `width`, and the scale of the gaps between nonzeros."""
-        spread = -1 / np.log1p(-self.density) if self.density < 1 else 0
-        return np.uint32(self.k), np.uint32(self.width), np.float32(spread)
-
-    @property
-    def is_full(self) -> bool:
-        """Whether every row has exactly `width` nonzeros."""
-        return math.isclose(self.density * self.k, self.width)
+class SparseProjection(Projection):
+    """A matrix with a few nonzeros in each row, which `FineTunedProjection` can train."""
 
     def entries(self, ids: Array) -> tuple[Array, Array]:
         """The columns and values of R[ids], each `[m, width]`. An empty slot has k and zero."""
-        slots = jnp.arange(self.width, dtype=jnp.uint32)
-        if self.is_full:  # No slot then depends on where the one before it landed.
-            key = hashing.keys_of(self.seed, ids[:, None])
-            columns, signs = self.entry(key, slots[None], slots[None], self.shape)
-        else:
-            key = hashing.keys_of(self.seed, ids)
-
-            def step(start: Array, slot: Array) -> tuple[Array, tuple[Array, Array]]:
-                column, sign, start = walk(self.entry, key, slot, start, self.shape)
-                return start, (column, sign)
-
-            _, by_slot = lax.scan(step, jnp.zeros(ids.shape, jnp.uint32), slots)
-            columns, signs = by_slot[0].T, by_slot[1].T
-        values = hashing.flip(jnp.full(signs.shape, self.scale, jnp.float32), signs)
-        return columns, values if self.is_full else jnp.where(columns < self.shape[0], values, 0)
+        raise NotImplementedError
 
     def rows(self, ids: Array) -> Array:
         return self.spread(*self.entries(ids))
@@ -138,6 +100,54 @@ class Scattered(Projection):
     def _dense(self, x: Array, ids: Array) -> Array:
         return self.multiply(x, *self.entries(ids))
 
+
+class Scattered(SparseProjection):
+    """A sparse matrix whose entries are ±`scale`, at most `width` in a row, found by hashing.
+
+    Attributes:
+        entry: `(row key, slot, start, shape)` to the column of the row's `slot`-th nonzero and a
+            word that is odd if it is negative. Columns ascend from `start`; k means no more.
+        width: Slots in a row.
+        density: The expected share of nonzero entries.
+        scale: The magnitude of every nonzero.
+    """
+
+    entry: Callable[..., tuple[Array, Array]] = struct.field(pytree_node=False)
+    width: int = struct.field(pytree_node=False)
+    density: float = struct.field(pytree_node=False)
+    scale: float = struct.field(pytree_node=False)
+
+    @functools.cached_property
+    def row_layout(self) -> tuple[np.uint32, np.uint32, np.float32]:
+        """What `entry` may depend on: k, `width`, and the scale of the gaps between nonzeros."""
+        spread = -1 / np.log1p(-self.density) if self.density < 1 else 0
+        return np.uint32(self.k), np.uint32(self.width), np.float32(spread)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether every row has exactly `width` nonzeros."""
+        return math.isclose(self.density * self.k, self.width)
+
+    def entries(self, ids: Array) -> tuple[Array, Array]:
+        """The columns and values of R[ids], each `[m, width]`. An empty slot has k and zero."""
+        slots = jnp.arange(self.width, dtype=jnp.uint32)
+        if self.is_full:  # No slot then depends on where the one before it landed.
+            key = hashing.keys_of(self.seed, ids[:, None])
+            columns, signs = self.entry(key, slots[None], slots[None], self.row_layout)
+        else:
+            key = hashing.keys_of(self.seed, ids)
+
+            def step(start: Array, slot: Array) -> tuple[Array, tuple[Array, Array]]:
+                column, sign, start = walk(self.entry, key, slot, start, self.row_layout)
+                return start, (column, sign)
+
+            _, by_slot = lax.scan(step, jnp.zeros(ids.shape, jnp.uint32), slots)
+            columns, signs = by_slot[0].T, by_slot[1].T
+        values = hashing.flip(jnp.full(signs.shape, self.scale, jnp.float32), signs)
+        return columns, values if self.is_full else jnp.where(
+            columns < self.row_layout[0], values, 0
+        )
+
     def _sparse(self, x: SparseRows, out: Array) -> Array:
         """Adds one slot of every nonzero at a time, so that no list of all entries is made."""
         key, values = hashing.keys_of(self.seed, x.ids), x.values.astype(out.dtype) * self.scale
@@ -145,7 +155,7 @@ class Scattered(Projection):
         @functools.partial(jax.checkpoint, prevent_cse=False)
         def step(carry: tuple[Array, Array], slot: Array) -> tuple[tuple[Array, Array], None]:
             out, start = carry
-            column, sign, start = walk(self.entry, key, slot, start, self.shape)
+            column, sign, start = walk(self.entry, key, slot, start, self.row_layout)
             terms = jnp.where(sign & 1, -values, values)
             return (out.at[x.rows, column].add(terms, mode="drop"), start), None
 

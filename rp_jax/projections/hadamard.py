@@ -12,9 +12,10 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from rp_jax.core.dtypes import result_dtype, working_dtype
 from rp_jax.core.errors import InputError
 from rp_jax.cpu.hadamard import fwht_into
-from rp_jax.cpu.runtime import aligned_empty, result_dtype, working_dtype
+from rp_jax.cpu.runtime import aligned_empty
 
 _FACTOR_BITS = 6
 _KERNEL_FROM = 1 << 11  # numbers from which calling the host kernel beats XLA's CPU code

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from rp_jax.core.blocks import BLOCK, CACHE_BLOCK
+from rp_jax.core.dtypes import result_dtype, to_numpy, working_dtype
 from rp_jax.core.errors import InputError
 from rp_jax.core.sparse import Csr, check_real, check_rows
 from rp_jax.cpu import products
 from rp_jax.cpu.hadamard import transform
 from rp_jax.cpu.lanes import LANES
-from rp_jax.cpu.runtime import THREADS, parallel_map, result_dtype, share, split, working_dtype
+from rp_jax.cpu.runtime import THREADS, parallel_map, share, split
 from rp_jax.projections import kernels, srht_kernels
-from rp_jax.projections.base import BLOCK, Projection
+from rp_jax.projections.base import Projection
 from rp_jax.projections.forms import RUN, Generated, Hadamard, Scattered
 
-_CACHED = 1 << 18  # numbers that stay in a core's second-level cache
 _WORTH_A_THREAD = 1 << 15  # additions
 
 # Costs in multiply-adds of a BLAS matrix product, as measured with AVX-512.
@@ -52,7 +53,7 @@ def project(p: Projection, X: Any) -> np.ndarray:
                 f"the rows have {X.shape[-1]:,} features; the projection takes {p.d:,}"
             )
         return _sparse(p, Csr.of(X))
-    X = np.asarray(X)
+    X = to_numpy(X)
     check_real(X)
     if X.shape[1] != p.d:
         raise InputError(f"the rows have {X.shape[1]:,} features; the projection takes {p.d:,}")
@@ -64,14 +65,14 @@ def _sparse_kernel(p: Projection) -> tuple[Callable[[Csr, np.ndarray], None], in
     seed = np.asarray(p.seed)
     if isinstance(p, Scattered):
         scatter = kernels.scatter_sparse(p.entry)
-        return lambda X, out: scatter(seed, p.shape, p.scale, X, out), BLOCK // p.k, 1
+        return lambda X, out: scatter(seed, p.row_layout, p.scale, X, out), BLOCK // p.k, 1
     if isinstance(p, Generated):
         strip = RUN * p.parts
         multiply = kernels.multiply_generated(p.draw, strip)
-        return lambda X, out: multiply(seed, p.scale, X, out), _CACHED // strip, p.k // LANES
+        return lambda X, out: multiply(seed, p.scale, X, out), CACHE_BLOCK // strip, p.k // LANES
     assert isinstance(p, Hadamard)
     P = np.asarray(p.positions), np.asarray(p.values)
-    rows = _CACHED // srht_kernels.STRIP
+    rows = CACHE_BLOCK // srht_kernels.STRIP
     return lambda X, out: srht_kernels.multiply_hadamard(seed, *P, X, out), rows, p.k // LANES
 
 
@@ -144,14 +145,14 @@ def _by_rows(
 
     (n, d), k = X.shape, out.shape[1]
     step = max(
-        _CACHED // (d + k) // fewest * fewest, min(fewest, -(-n // THREADS), 4 * BLOCK // d), 1
+        CACHE_BLOCK // (d + k) // fewest * fewest, min(fewest, -(-n // THREADS), 4 * BLOCK // d), 1
     )
     parallel_map(run, [slice(start, start + step) for start in range(0, n, step)])
 
 
 def _by_scattering(p: Scattered, X: np.ndarray, out: np.ndarray) -> None:
     scatter = kernels.scatter_dense(p.entry)
-    _by_rows(functools.partial(scatter, np.asarray(p.seed), p.shape, p.scale), X, out)
+    _by_rows(functools.partial(scatter, np.asarray(p.seed), p.row_layout, p.scale), X, out)
 
 
 def _by_sampling(p: Hadamard, X: np.ndarray, out: np.ndarray) -> None:

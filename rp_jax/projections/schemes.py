@@ -19,7 +19,7 @@ from rp_jax.core.errors import InputError, check_count
 from rp_jax.core.hashing import Words
 from rp_jax.core.sparse import MAX_DEVICE_FEATURES
 from rp_jax.projections.base import Projection
-from rp_jax.projections.forms import Generated, Hadamard, Scattered
+from rp_jax.projections.forms import Generated, Hadamard, Scattered, SparseProjection
 
 Scheme = Callable[[Array, int, int], Projection]
 
@@ -177,6 +177,24 @@ def scheme_named(name: str) -> Scheme:
     if not isinstance(name, str) or name not in SCHEMES:
         raise InputError(f"unknown scheme {name!r}; choose from {', '.join(SCHEMES)}")
     return SCHEMES[name]
+
+
+def resolve_scheme(scheme: str | Scheme) -> Scheme:
+    """The built-in scheme of that name, or else `scheme` itself if it is a function or a class."""
+    if isinstance(scheme, str) and scheme in SCHEMES:
+        return SCHEMES[scheme]
+    if not callable(scheme) or isinstance(scheme, Projection):
+        raise InputError(
+            f"unknown scheme {scheme!r}; choose from {', '.join(SCHEMES)}, "
+            "or pass a function or class that takes (key, d, k)"
+        )
+    return scheme
+
+
+def can_fine_tune(scheme: str | Scheme, d: int = 1024, k: int = 1024) -> bool:
+    """Whether the scheme gives a sparse matrix, whose nonzeros `FineTunedProjection` can train."""
+    make = resolve_scheme(scheme)
+    return isinstance(jax.eval_shape(lambda: make(jax.random.key(0), d, k)), SparseProjection)
 
 
 def jl_dimension(n: int, eps: float = 0.1) -> int:
