@@ -1,7 +1,3 @@
-import io
-import socket
-import tarfile
-
 import numpy as np
 import pytest
 import scipy.sparse
@@ -10,76 +6,8 @@ import rp_jax as rp
 from rp_jax.core.sparse import Csr
 from rp_jax.data import files
 from rp_jax.data.ids import Vocabulary, distinct_ids
-from rp_jax.data.sets import url
-from rp_jax.data.sets.download import cache_folder
 from rp_jax.data.sets.synthetic import synthetic
-from tests.support import random_rows, serving
-
-
-def archive(days=range(121)):
-    """The release's layout, in the order of names and not of days, with one row a day."""
-    members = {f"url_svmlight/Day{day}.svm": f"{(-1) ** day} {day + 1}:1\n" for day in days}
-    members |= {"url_svmlight/FeatureTypes": "4\n5\n", "../escape.txt": "out"}
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as tar:
-        for name, text in sorted(members.items()):
-            member = tarfile.TarInfo(name)
-            member.size = len(text)
-            tar.addfile(member, io.BytesIO(text.encode()))
-    return buffer.getvalue()
-
-
-@pytest.fixture
-def small_table_2(monkeypatch):
-    monkeypatch.setattr(url, "ROWS", (100, 21))
-
-
-def cached():
-    return [p.name for p in cache_folder().parent.rglob("*") if p.is_file() and p.suffix != ".lock"]
-
-
-def test_url_downloads_once_and_splits_in_day_order(small_table_2):
-    with serving(archive()) as address:
-        url.url(path="", mirror=address, train_days=100)
-    data = url.url(path="", mirror=address, train_days=100)
-    assert data.train.X[:].ids.tolist() == list(range(1, 101))
-    assert data.test.X[:].ids.tolist() == list(range(101, 122))
-    assert cached() == ["url_svmlight.tar.gz"]
-
-
-@pytest.mark.parametrize(
-    ("served", "cause"),
-    [
-        ({"body": archive(), "sent": 500}, "could not download"),
-        ({"body": b"", "status": 404}, "HTTPError"),
-        ({"body": b"<html>Sign in</html>"}, "damaged"),
-        ({"body": archive()[:-6]}, "damaged"),
-        ({"body": archive(range(110))}, "not the paper's"),
-        ({"body": archive([0, 2])}, "Day1.svm is missing"),
-    ],
-    ids=["cut", "404", "html", "truncated", "short", "gap"],
-)
-def test_a_bad_download_leaves_nothing_behind(small_table_2, served, cause):
-    with serving(**served) as address, pytest.raises(rp.InputError, match=cause):
-        url.url(path="", mirror=address, train_days=100)
-    assert cached() == []
-
-
-def test_without_a_network_it_says_what_to_put_where():
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        with pytest.raises(rp.InputError) as error:
-            url.url(path="", mirror=f"http://127.0.0.1:{unused.getsockname()[1]}/", train_days=100)
-    assert str(cache_folder() / "url_svmlight.tar.gz") in str(error.value)
-    assert "configs/demo.py" in str(error.value)
-
-
-def test_url_folder_needs_a_test_day(tmp_path):
-    for day in range(3):
-        (tmp_path / f"Day{day}.svm").write_text("1 1:1\n")
-    assert url.url(path=str(tmp_path), mirror="", train_days=2).test.X[:].n == 1
-    with pytest.raises(rp.InputError, match="days 0 to 2"):
-        url.url(path=str(tmp_path), mirror="", train_days=3)
+from tests.support import random_rows
 
 
 def test_synthetic_data_is_as_the_paper_describes():

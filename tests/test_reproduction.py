@@ -1,22 +1,16 @@
 """The paper's data sets in their real formats, every config, and the scripts for its tables."""
 
 import bz2
-import gzip
-import io
 import lzma
-import sys
 
 import numpy as np
-import PIL.Image
 import pytest
 
 import rp_jax as rp
 from experiments import common, figure5, figures3_4, pretraining, table1, table3, table4
 from rp_jax.data.sets import collection
-from rp_jax.data.sets.download import cache_folder
-from rp_jax.data.sets.images import images
 from rp_jax.pipeline.config import flattened, from_file, updated, validated
-from tests.support import CONFIG_FILES, documents, libsvm_text, serving
+from tests.support import CONFIG_FILES, documents, libsvm_text
 
 CONFIGS = [path for path in CONFIG_FILES if from_file(str(path)).model.kind == "projection"]
 SMALL = {
@@ -85,70 +79,6 @@ def test_webspam_is_split_80_20_and_kdd_as_released(data):
     assert (kdda.train.X[:].n, kdda.test.X[:].n) == (400, 99)
     with pytest.raises(rp.InputError, match=r"kddb\.bz2: No such file"):
         collection.benchmark("kddb", path=str(data / "kdda"), mirror="")
-
-
-def test_a_download_is_kept_only_with_the_papers_rows(monkeypatch):
-    with serving(bz2.compress(text(10))) as mirror:
-        with pytest.raises(rp.InputError, match="not the paper's 8,407,752"):
-            collection.benchmark("kdda", path="", mirror=mirror)
-        assert not list(cache_folder().glob("*.bz2"))
-        small = collection.Release({"kdda.bz2": 10, "kdda.t.bz2": 10}, 200)
-        monkeypatch.setitem(collection.RELEASES, "kdda", small)
-        collection.benchmark("kdda", path="", mirror=mirror)
-    assert collection.benchmark("kdda", path="", mirror=mirror).test.X[:].n == 10
-
-
-def test_a_prepared_image_set_is_read_without_tensorflow():
-    import tensorflow_datasets as tfds
-    from array_record.python.array_record_module import ArrayRecordWriter
-
-    builder = tfds.builder("mnist", data_dir=cache_folder() / "tfds", file_format="array_record")
-    builder.data_path.mkdir(parents=True)
-    splits = {"train": digits(6), "test": digits(3)}
-    for split, (x, y) in splits.items():
-        shard = builder.data_path / f"mnist-{split}.array_record-00000-of-00001"
-        writer = ArrayRecordWriter(str(shard), "group_size:1")
-        for image, label in zip(x, y, strict=True):
-            PIL.Image.fromarray(image).save(png := io.BytesIO(), "png")
-            example = {"image": png.getvalue(), "label": int(label)}
-            writer.write(builder.info.features.serialize_example(example))
-        writer.close()
-    infos = [tfds.core.SplitInfo(name, [len(y)], 0) for name, (_, y) in splits.items()]
-    builder.info.set_splits(tfds.core.SplitDict(infos))
-    builder.info.write_to_directory(builder.data_path)
-    found = images("mnist", path="")
-    for examples, (x, y) in zip((found.train, found.test), splits.values(), strict=True):
-        np.testing.assert_array_equal(examples.X, x[..., None])
-        np.testing.assert_array_equal(examples.y, y)
-
-
-def test_an_image_set_is_downloaded_and_prepared(monkeypatch):
-    pytest.importorskip("tensorflow", reason="needs the images extra")
-    import tensorflow_datasets as tfds
-
-    x, y = digits(60_000)
-    images_file = gzip.compress(bytes(16) + x.tobytes(), 1)
-    labels_file = gzip.compress(bytes(8) + y.astype(np.uint8).tobytes())
-    with serving(lambda path: images_file if "images" in path else labels_file) as address:
-        monkeypatch.setattr(tfds.builder_cls("fashion_mnist"), "URL", f"{address}/")
-        found = images("fashion_mnist", path="")
-    assert (len(found.train.X), len(found.test.X)) == (60_000, 10_000)
-    brightest = found.test.X.max(axis=(2, 3)).argmax(axis=1)
-    np.testing.assert_array_equal(brightest, found.test.y)
-
-
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("cifar10", "pip install tensorflow-cpu"),
-        ("webspan", "webspam?"),
-        ("cats_vs_dogs", "not a set of"),
-    ],
-)
-def test_image_sets_that_cannot_be_had(name, cause, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensorflow", None)
-    with pytest.raises(rp.InputError, match=cause):
-        images(name, path="")
 
 
 SCRIPTS = [

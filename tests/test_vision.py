@@ -11,6 +11,7 @@ import scipy.stats
 import rp_jax as rp
 from experiments import common, initialization
 from rp_jax.core.errors import DivergedError
+from rp_jax.data import sets
 from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.data.sets import norb
 from rp_jax.data.sets.images import with_extra
@@ -62,6 +63,36 @@ def test_every_config_learns_and_its_model_loads(path, data, tmp_path, capsys):
         assert -log_p[np.arange(30), stored["y_test"]].mean() == pytest.approx(results["test_loss"])
         rp_jax("evaluate", tmp_path, data / "small.npz")
         assert f"{results['test_loss']:.4f}" in capsys.readouterr().out
+
+
+def test_test_and_validation_images_come_from_files_of_their_own(data, tmp_path):
+    x, y = pictures(6)
+    x = x.transpose(0, 2, 3, 1)
+    np.savez(tmp_path / "test.npz", x_test=x[:4], y_test=y[:4])
+    np.savez(tmp_path / "held.npz", X=x[4:], y=y[4:])
+    np.savez(tmp_path / "wide.npz", X=x[:, :4], y=y)
+    paths = {"path": str(data / "small.npz"), "test_path": str(tmp_path / "test.npz")}
+    held = str(tmp_path / "held.npz")
+    found = sets.load("file", **paths, validation_path=held, as_images=True)
+    np.testing.assert_array_equal(np.r_[found.test.X, found.validation.X], x)
+    assert found.fingerprint() != sets.load("file", **paths, as_images=True).fingerprint()
+    rows = sets.load("mnist", **paths, validation_path=held).validation.X[:].to_scipy(128)
+    np.testing.assert_array_equal(rows.toarray(), x[4:].reshape(2, -1))
+    with pytest.raises(rp.InputError, match=r"wide.npz: these images have shape \[4, 8, 2\]"):
+        sets.load("file", path=held, test_path=str(tmp_path / "wide.npz"), as_images=True)
+    with pytest.raises(rp.InputError, match=r"test\.npz: expected x_train.*found x_test"):
+        sets.load("file", path=paths["test_path"], as_images=True)
+
+
+def test_each_set_says_which_fields_it_reads():
+    assert sets.fields_read("url") == {"data.name", "data.path", "data.mirror", "data.train_days"}
+    assert sets.fields_read("kdda", path="kdda") == {"data.name", "data.path"}
+    assert sets.fields_read("cifar10") == {"data.name"}
+    assert "data.test_path" in sets.fields_read("cifar10", path="cifar10.npz")
+    generated = {f"synthetic.{field}" for field in rp.default_config().synthetic}
+    assert sets.fields_read("synthetic") == {"data.name", *generated}
+    with pytest.raises(rp.InputError, match="needs images"):
+        sets.load("url", as_images=True)
 
 
 def test_norb_is_shrunk_by_area_and_downloads_are_counted(data, monkeypatch):

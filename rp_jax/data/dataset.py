@@ -111,8 +111,9 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """Changes when the rows or their labels do. Workdirs store it, so it must stay stable."""
-        # Stored fingerprints of image sets leave out the validation images, which a rule picks.
-        validation = None if self.train.is_images else self.validation
+        validation = self.validation
+        if validation and self.train.is_images and validation.name == self.train.name:
+            validation = None  # Stored fingerprints leave out images held out of the training set.
         parts = filter(None, (self.train, self.test, validation))
         return f"{checksum(array for part in parts for array in part.arrays()):08x}"
 

@@ -15,12 +15,9 @@ from rp_jax.auto.evaluation import evaluate, table
 from rp_jax.auto.fitting import train
 from rp_jax.auto.influence import influential
 from rp_jax.core.errors import InputError
+from rp_jax.data import sets
 from rp_jax.data.dataset import Dataset
 from rp_jax.data.files import own_files
-from rp_jax.data.sets import images
-from rp_jax.data.sets.collection import RELEASES, SPARSE_SETS, benchmark
-from rp_jax.data.sets.synthetic import synthetic
-from rp_jax.data.sets.url import url
 from rp_jax.pipeline import report
 from rp_jax.pipeline import workdir as folders
 from rp_jax.pipeline.config import flattened, result_fields, validated
@@ -33,22 +30,9 @@ from rp_jax.training.checkpoints import Stage, has_progress
 
 def load_data(config: ConfigDict) -> Dataset:
     """The data set that `config` names."""
-    data = config.data
-    is_sparse = data.name in SPARSE_SETS
-    if config.model.kind != "projection":
-        if is_sparse and not (data.name == "file" and data.path):
-            raise InputError(
-                f"model.kind={config.model.kind} needs images, not data.name={data.name}"
-            )
-        return images.images(data.name, path=data.path, mirror=data.mirror)
-    if not is_sparse:
-        return images.flattened(images.images(data.name, path=data.path, mirror=data.mirror))
-    if data.name == "synthetic":
-        return synthetic(**config.synthetic)
-    if data.name == "url":
-        return url(path=data.path, mirror=data.mirror, train_days=data.train_days)
-    if data.name in RELEASES:
-        return benchmark(data.name, path=data.path, mirror=data.mirror)
+    data, as_images = config.data, config.model.kind != "projection"
+    if data.name != "file" or as_images:
+        return sets.load(**data, synthetic=config.synthetic, as_images=as_images)
     if not data.path:
         raise InputError("data.path must name a training file")
     return own_files(data.path, data.test_path)

@@ -27,9 +27,6 @@ RELEASES = {
     "kddb": Release({"kddb.bz2": 19_264_097, "kddb.t.bz2": 748_401}, 29_890_095),
 }
 
-SPARSE_SETS = "file", "synthetic", "url", *RELEASES
-"""The values of `data.name` that do not stand for images."""
-
 
 def benchmark(name: str, *, path: str, mirror: str) -> Dataset:
     """The KDD sets come split. webspam is split 80/20 at random, the same way in every run.

@@ -14,7 +14,7 @@ from rp_jax.data.sets.download import fetch
 SIDE = 32
 PAIRS_A_FILE = 29_160
 
-_FOLDER = "https://cs.nyu.edu/~ylclab/data/norb-v1.0"
+_FOLDER = "https://cs.nyu.edu/~yann/data/norb-v1.0"
 _PARTS = {"training": ("5x46789", 10), "testing": ("5x01235", 2)}
 _DTYPES = {0x1E3D4C55: "u1", 0x1E3D4C54: "<i4"}
 
