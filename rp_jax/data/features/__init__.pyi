@@ -1,0 +1,10 @@
+from .frames import featurize_frame as featurize_frame
+from .frames import frame_feature_names as frame_feature_names
+from .frames import infer_frame_schema as infer_frame_schema
+from .giveaway import find_giveaway_columns as find_giveaway_columns
+from .schema import KINDS as KINDS
+from .schema import PART_SHIFT as PART_SHIFT
+from .schema import Column as Column
+from .schema import Part as Part
+from .schema import Schema as Schema
+from .schema import is_frame as is_frame
