@@ -131,5 +131,5 @@ def test_a_host_reads_only_its_share(monkeypatch):
     shares = []
     for index in range(2):
         monkeypatch.setattr("jax.process_index", lambda index=index: index)
-        shares.append(batches._share(np.arange(1, 8), 1).ravel().tolist())
+        shares.append(batches._inputs[0].host_share(np.arange(1, 8), 1).ravel().tolist())
     assert shares == [[1, 2, 3, 4], [5, 6, 7, 0]]

@@ -11,7 +11,7 @@ from flax import nnx, serialization
 from jax.experimental.sparse import BCOO
 
 import rp_jax as rp
-from rp_jax.layers import BatchNorm
+from rp_jax.layers.batch_norm import BatchNorm
 from tests.support import KEY, documents, random_rows
 
 D, K = 300, 24

@@ -7,15 +7,15 @@ import pytest
 from flax import nnx
 
 import rp_jax as rp
-from rp_jax import layers
 from rp_jax.core.sparse import Csr, SparseRows
 from rp_jax.data.batching import Batch, Batches, in_order
 from rp_jax.data.view import View
+from rp_jax.layers import fine_tuned, used_rows
 from rp_jax.models.mlp import Network, dropout
 from rp_jax.training import loop
 from rp_jax.training.loop import fit
 from rp_jax.training.objectives import cross_entropy
-from rp_jax.training.optimizers import Optimizer
+from rp_jax.training.optimizers import Optimizer, row_adagrad
 from rp_jax.training.step import begin, step
 from tests.support import documents, random_rows
 
@@ -36,8 +36,8 @@ def batches(d=600, **options):
 
 
 def one_step(model, update, sparse_optimizer=SGD, d=600):
-    trainer, state = begin(model, cross_entropy, SGD, sparse_optimizer, steps_per_epoch=4, seed=0)
-    return trainer, state, next(batches(d).epoch(0)), update
+    setup, state = begin(model, cross_entropy, SGD, sparse_optimizer, steps_per_epoch=4, seed=0)
+    return setup, state, next(batches(d).epoch(0)), update
 
 
 def train(model, **options):
@@ -48,11 +48,11 @@ def train(model, **options):
 
 @pytest.mark.parametrize("scheme", [rp.count_sketch, rp.sparse_jl, rp.li])
 def test_a_lazy_step_equals_the_dense_step_with_its_own_rate(scheme):
-    trainer, state, batch, _ = arguments = one_step(network(scheme), True, Optimizer("sgd", 0.7))
+    setup, state, batch, _ = arguments = one_step(network(scheme), True, Optimizer("sgd", 0.7))
     plain = batch._replace(x=SparseRows(batch.x.rows, batch.x.ids, batch.x.values, batch.x.shape))
     before = network(scheme)
     grads = nnx.jit(nnx.grad(cross_entropy))(before, plain, state.seed)
-    after = trainer.model(step(*arguments))
+    after = setup.model(step(*arguments))
     close(
         after.projection.weights[...],
         before.projection.weights[...] - 0.7 * grads["projection"]["weights"][...],
@@ -67,7 +67,7 @@ def test_a_lazy_step_equals_the_dense_step_with_its_own_rate(scheme):
 def test_nearly_dense_batches_take_another_route_to_the_same_step(scheme, monkeypatch):
     weights = []
     for limit in (0, 10**6):
-        monkeypatch.setattr(layers, "_NEARLY_DENSE", limit)
+        monkeypatch.setattr(fine_tuned, "_NEARLY_DENSE", limit)
         step.clear_cache()
         weights.append(jax.tree.leaves(step(*one_step(network(scheme), True)).sparse.weights))
     close(*weights)
@@ -85,7 +85,7 @@ def test_a_skipped_batch_does_no_work_on_the_sparse_weights():
         update: step.lower(*one_step(network(), update)).as_text().count('"stablehlo.scatter"')
         for update in (False, True)
     }
-    assert scatters == {False: 1, True: 4}  # the forward sum; then gradient, weights and momentum
+    assert scatters == {False: 1, True: 5}  # forward sums; then gradient, weights and momentum
     model = network()
     train(model, update_share=0.0, epochs=1)
     np.testing.assert_array_equal(model.projection.weights[...], network().projection.weights[...])
@@ -125,6 +125,87 @@ def test_early_stopping_keeps_the_best_validated_weights(monkeypatch):
     np.testing.assert_array_equal(model.projection.weights[...], seen[1])
 
 
+def test_a_small_gain_is_kept_but_does_not_reset_the_patience(monkeypatch):
+    monkeypatch.setattr(loop, "_FEWEST_STEPS", 0)
+    for min_progress, expected in ((0.1, (3, 3)), (0.01, (3, 5))):
+        losses = iter([1.0, 0.97, 0.94, 0.95, 0.96, 0.0])
+        history = train(
+            network(),
+            epochs=9,
+            validate=lambda _, losses=losses: {"validation_loss": next(losses)},
+            patience=2,
+            min_progress=min_progress,
+        )
+        assert (history.best_epoch, len(history.curve)) == expected
+
+
+def test_the_average_is_the_bias_corrected_one_of_each_epochs_weights():
+    def weights_seen(model, **options):
+        seen = []
+
+        def validate(model):
+            seen.append(np.array(model.projection.weights[...]))
+            return {"validation_loss": 0.0}
+
+        train(model, epochs=3, validate=validate, **options)
+        return seen
+
+    plain, averaged = weights_seen(network()), weights_seen(model := network(), average=0.6)
+    for count in (1, 2, 3):
+        close(averaged[count - 1], np.average(plain[:count], 0, 0.6 ** np.arange(count)[::-1]))
+    np.testing.assert_array_equal(model.projection.weights[...], averaged[-1])
+
+
+def test_row_adagrad_by_hand():
+    gradients = np.random.default_rng(0).standard_normal((2, 5, 3), np.float32)
+    rule = row_adagrad(0.1)
+    state = rule.init(gradients[0])
+    for gradient in gradients:
+        update, state = rule.update(gradient, state)
+    close(update, -0.1 * gradients[1] / np.sqrt((gradients**2).mean(2).sum(0))[:, None])
+    assert state.sum_of_squares.size == 5
+
+
+class Tables(nnx.Module):
+    """Reads tables of several widths in every way that a model might."""
+
+    def __init__(self):
+        rng = np.random.default_rng(0)
+        for name, width in {"once": 1, "twice": 3, "also_whole": 2, "mapped": 2, "idle": 1}.items():
+            setattr(self, name, rp.SparseParam(rng.standard_normal((600, width), np.float32)))
+        self.layer = rp.FineTunedProjection(700, 4, scheme=rp.li, rngs=nnx.Rngs(0))
+
+    def __call__(self, x):
+        words, ids = x["words"], x["ids"]
+        parts = [
+            used_rows(self.once, words.distinct)[words.inverse] * words.values[:, None],
+            used_rows(self.twice, words.distinct),
+            self.twice.lookup(ids),
+            used_rows(self.also_whole, words.distinct) + self.also_whole[...].mean(),
+            jax.vmap(self.mapped.lookup)(ids),
+            self.layer(x["wider"]),
+        ]
+        return sum(jax.numpy.sin(part).sum() for part in parts)
+
+
+def tables_objective(model, batch, seed):
+    return model(batch.x) * batch.y.mean()
+
+
+@pytest.mark.parametrize("apart", [True, False], ids=["two optimizers", "one"])
+def test_a_lazy_step_is_the_dense_step_for_any_tables_and_inputs(apart):
+    ids = np.random.default_rng(0).integers(-3, 620, (64, 5))  # repeats, and some out of range
+    inputs = {"words": View(Csr.of(X)), "wider": View(Csr.of(X[::-1])), "ids": ids}
+    d, y = {"words": 600, "wider": 700, "ids": 0}, np.linspace(0, 1, 128).reshape(64, 2)
+    batch = next(Batches(inputs, y, np.ones(64), d=d, size=16, dropout=0.2, seed=0).epoch(0))
+    gradient = nnx.jit(nnx.grad(tables_objective))(Tables(), batch, None)
+    expected = jax.tree.map(lambda w, g: w - 0.1 * g, nnx.state(Tables(), nnx.Param), gradient)
+    optimizers = SGD, SGD if apart else None
+    setup, state = begin(Tables(), tables_objective, *optimizers, steps_per_epoch=1, seed=0)
+    after = nnx.state(setup.model(step(setup, state, batch, True)), nnx.Param)
+    jax.tree.map(close, after, expected)
+
+
 def test_divergence_stops_the_run():
     with pytest.raises(rp.InputError, match="diverged"):
         train(network(), optimizer=Optimizer("sgd", 1e30), epochs=3)
@@ -150,7 +231,8 @@ def test_batches_hold_every_row_whole_even_a_huge_one():
         seen.extend(batch.y)
         shapes.add((len(x.ids), len(x.distinct)))
     assert sorted(seen) == list(range(400)) != seen
-    assert len(shapes) <= 2
+    assert len(shapes) == 2
+    assert sum(min(shapes)) < 400  # The other batches do not pay for it.
     joined = np.concatenate([np.asarray(x.todense())[:n] for x, n in in_order(Csr.of(rows), 5000)])
     np.testing.assert_array_equal(joined, dense)
 

@@ -1,15 +1,23 @@
-"""The paper's schedule around any Optax optimizer, and lazy updates for sparse weights."""
+"""The paper's schedule around any Optax optimizer, and Adagrad by the row."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-LAZY = ("sgd", "adagrad", "adam", "rmsprop")
-"""Optimizers that treat each weight alone, and so can update some rows without the others."""
+LAZY = ("sgd", "adagrad", "row_adagrad", "adam", "rmsprop")
+"""Optimizers that treat each row alone, and so can update some rows without the others."""
+
+_ADAGRAD_EPSILON = 1e-6
+
+
+class Schedule(Protocol):
+    """An update rule that may change as training goes on. Equal ones share a compiled step."""
+
+    def at(self, epoch: Array | float) -> optax.GradientTransformation: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +25,7 @@ class Optimizer:
     """An Optax optimizer whose rate decays exponentially and, for SGD, whose momentum rises.
 
     Attributes:
-        name: A function in `optax` that takes a learning rate.
+        name: A function in `optax` that takes a learning rate, or "row_adagrad".
         learning_rate: At the first step.
         decay: What the rate is multiplied by over one epoch.
         l2: Adds `l2`/2 times the squared weights to the cost. Biases and BatchNorm are exempt.
@@ -49,9 +57,11 @@ class Optimizer:
             options["momentum"] = first + (last - first) * jnp.minimum(
                 epoch / self.momentum_epochs, 1
             )
-        elif self.name == "adagrad":  # Like SGD for rare features. Optax's 0.1 drowns them all.
-            options = {"initial_accumulator_value": 0.0, "eps": 1e-6}
-        rule = getattr(optax, self.name)(rate, **options)
+        elif self.name == "adagrad":
+            # Optax starts the sums at 0.1, which would keep a rare feature's steps tiny.
+            options = {"initial_accumulator_value": 0.0, "eps": _ADAGRAD_EPSILON}
+        make = row_adagrad if self.name == "row_adagrad" else getattr(optax, self.name)
+        rule = make(rate, **options)
         if not self.l2:
             return rule
         cost = optax.add_decayed_weights(
@@ -60,11 +70,25 @@ class Optimizer:
         return optax.chain(cost, rule)
 
 
-def take_rows(tree: Any, rows: Array) -> Any:
-    """The given rows of a table and of its optimizer's state. Step counts pass through."""
-    return jax.tree.map(lambda x: x.at[rows].get(mode="clip") if x.ndim else x, tree)
+def row_adagrad(learning_rate: Array | float) -> optax.GradientTransformation:
+    """Adagrad with one sum for each row, of the mean square of that row's gradient.
 
+    A wide table then needs almost no optimizer state. With one column it is plain Adagrad.
+    """
 
-def put_rows(tree: Any, rows: Array, new: Any) -> Any:
-    """The inverse of `take_rows`, for distinct `rows`. Those out of range are dropped."""
-    return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop") if x.ndim else y, tree, new)
+    def mean_square(rows: Array) -> Array:
+        return jnp.square(rows).mean(axis=tuple(range(1, rows.ndim)), keepdims=True)
+
+    def init(weights: Any) -> Any:
+        return optax.ScaleByRssState(
+            jax.tree.map(lambda w: jnp.zeros_like(mean_square(w)), weights)
+        )
+
+    def update(gradient: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        sums = jax.tree.map(lambda s, g: s + mean_square(g), state.sum_of_squares, gradient)
+        steps = jax.tree.map(
+            lambda s, g: -learning_rate * g * jax.lax.rsqrt(s + _ADAGRAD_EPSILON), sums, gradient
+        )
+        return steps, optax.ScaleByRssState(sums)
+
+    return optax.GradientTransformation(init, update)

@@ -12,7 +12,7 @@ from rp_jax.training.checkpoints import Stage
 FOLDER = "tensorboard"
 
 
-class Board:
+class CurveWriter:
     """A stage's curves from step `after` on. What an earlier attempt wrote past that is hidden."""
 
     def __init__(self, stage: Stage, after: int) -> None:
@@ -20,14 +20,14 @@ class Board:
         if stage.workdir and devices.is_leader():
             name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
             self._path = stage.workdir / FOLDER / stage.name / name
-        self._write(file_version="brain.Event:2")
-        self._write(step=after + 1, session_log={"status": "START"})
+        self._append(file_version="brain.Event:2")
+        self._append(step=after + 1, session_log={"status": "START"})
 
-    def show(self, step: int, metrics: Mapping[str, float]) -> None:
+    def write(self, step: int, metrics: Mapping[str, float]) -> None:
         values = [{"tag": name, "simple_value": value} for name, value in metrics.items()]
-        self._write(step=step, summary={"value": values})
+        self._append(step=step, summary={"value": values})
 
-    def _write(self, **fields: Any) -> None:
+    def _append(self, **fields: Any) -> None:
         """TensorBoard's own writer has a thread, and imports TensorFlow wherever it finds it."""
         if self._path is None:
             return
