@@ -10,23 +10,28 @@ from rp_jax.cpu.lanes import inline
 from rp_jax.cpu.runtime import cpu_kernel
 from rp_jax.cpu.selection import keep_entries
 
-_NONE = np.zeros(0, np.int64)
+_NO_IDS = np.zeros(0, np.int64)
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ divided by the golden ratio
 
 
 @inline
 def _slot(table: np.ndarray, distinct: np.ndarray, feature: int) -> np.intp:
     """Where `feature` is in the table, or the empty slot where it would go."""
-    at = np.intp((np.uint64(feature) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32))
-    at &= len(table) - 1
+    # A product carries bits only upward, so fold the high half down and multiply again. Otherwise
+    # ids that differ only in their high bits would all start from a few slots.
+    mixed = np.uint64(feature) * _ODD_MULTIPLIER
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * _ODD_MULTIPLIER
+    at = np.intp(mixed >> np.uint64(32)) & (len(table) - 1)
     while table[at] >= 0 and distinct[table[at]] != feature:
         at = (at + 1) & (len(table) - 1)
     return at
 
 
 @cpu_kernel
-def _table(distinct: np.ndarray, room: int) -> np.ndarray:
+def _new_table(distinct: np.ndarray, capacity: int) -> np.ndarray:
+    """Slots that hold places in `distinct`, or -1. With `capacity` ids, at most half are full."""
     size = 16
-    while size < 2 * room:
+    while size < 2 * capacity:
         size *= 2
     table = np.full(size, -1, np.int32)
     for number in range(len(distinct)):
@@ -51,14 +56,14 @@ def _extend(
             distinct[count] = feature
             count += 1
             if 2 * count > len(table):
-                table = _table(distinct[:count], 2 * count)
+                table = _new_table(distinct[:count], 2 * count)
     return table, count, numbers
 
 
 def distinct_ids(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`np.unique(ids, return_inverse=True)`, but in order of first appearance."""
     distinct = np.empty(len(ids), np.int64)
-    _, count, numbers = _extend(_table(_NONE, min(len(ids), 1 << 16)), distinct, 0, ids)
+    _, count, numbers = _extend(_new_table(_NO_IDS, min(len(ids), 1 << 16)), distinct, 0, ids)
     return distinct[:count].copy(), numbers
 
 
@@ -78,7 +83,7 @@ class Vocabulary:
 
     @classmethod
     def of(cls, blocks: Iterable[Csr]) -> "Vocabulary":
-        table, distinct, count = _table(_NONE, 0), _NONE, 0
+        table, distinct, count = _new_table(_NO_IDS, 0), _NO_IDS, 0
         for X in blocks:
             if count + X.nnz > len(distinct):
                 distinct = padded(distinct[:count], 2 * count + X.nnz, 0)
@@ -90,7 +95,7 @@ class Vocabulary:
 
     @functools.cached_property
     def _table(self) -> np.ndarray:
-        return _table(self.ids, len(self.ids))
+        return _new_table(self.ids, len(self.ids))
 
     def encode(self, X: Csr) -> Csr:
         """X with ids numbered from zero. Unseen ids add only noise, so they are dropped."""

@@ -1,6 +1,7 @@
 """What the commands share in talking to a terminal."""
 
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,8 @@ from rp_jax.core.errors import InputError
 @contextlib.contextmanager
 def short_errors() -> Iterator[None]:
     """Ends the process with one line in place of a traceback, for what is not our fault."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be UTF-8.
     try:
         yield
         sys.stdout.flush()
@@ -18,7 +21,7 @@ def short_errors() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except (InputError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {printable(str(error))}")
     except MemoryError as error:
         sys.exit(f"error: out of memory: {error}")
     except RuntimeError as error:  # JAX's, which would be slow to import here
@@ -29,6 +32,11 @@ def short_errors() -> Iterator[None]:
         )
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def printable(text: str) -> str:
+    r"""`text` with the bytes of a file name that are not UTF-8 spelled out, as in caf\xe9.svm."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def format_table(rows: Sequence[Sequence[str]]) -> str:

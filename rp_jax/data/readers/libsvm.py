@@ -1,23 +1,21 @@
 """LIBSVM text: `label id:value id:value ...`, one row a line."""
 
 import collections
-import contextlib
 import functools
 import math
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 import numpy as np
 import scipy.sparse
-import xopen
 
 from rp_jax.core.errors import InputError
 from rp_jax.core.sparse import Csr
 from rp_jax.cpu.runtime import prefetch_map
 from rp_jax.data.readers import scanner
+from rp_jax.data.readers.opening import open_decompressed, reading  # noqa: F401
 
 MAX_LINE_BYTES = 1 << 27
 
@@ -69,22 +67,8 @@ def stream_libsvm(path: str | os.PathLike[str], *, need_labels: bool = True) -> 
     """Yields a file, or standard input for "-", in blocks. A missing label is NaN, if allowed."""
     piped = str(path) == "-"
     name = "<stdin>" if piped else str(path)
-    with reading(name), xopen.xopen(sys.stdin.buffer if piped else path, "rb", threads=0) as file:
+    with open_decompressed(path) as file:
         yield from parse(file, name, need_labels=need_labels, eager=piped)
-
-
-@contextlib.contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Names the file in the errors that opening and decompressing it raise."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # Each decompressor has an error class of its own.
-        cause = getattr(error, "strerror", None) or f"damaged or cut short ({error})"
-        if "allow_pickle=False" in cause:
-            cause = "it holds Python objects; save numbers, or labels as y.astype(str)"
-        raise InputError(f"{name}: {cause}") from None
 
 
 def parse(
