@@ -2,8 +2,9 @@
 
 from matplotlib.figure import Figure
 
-from experiments.common import Study, main, percent, points, training
+from experiments.common import Experiment, main, training
 from experiments.networks import SHRINK, network
+from experiments.tables import markdown, percent, points
 from rp_jax.pipeline.config import updated
 
 SIZES = {"mnist": ((100, 300, 500, 700), 300), "synthetic": ((1000, 2000, 3000, 4000), 3000)}
@@ -12,17 +13,17 @@ SIZES = {"mnist": ((100, 300, 500, 700), 300), "synthetic": ((1000, 2000, 3000, 
 LAYERS = {"linear": "linear", "relu": "ReLU"}
 
 
-def figure5(study: Study) -> None:
+def figure5(experiment: Experiment) -> None:
     configs = {}
     for data, (dims, hidden) in SIZES.items():
-        shrink = int(SHRINK**0.5) if study.is_reduced and data == "synthetic" else 1
+        shrink = int(SHRINK**0.5) if experiment.is_reduced and data == "synthetic" else 1
         for k in dims:
             sizes = {"projection.dim": k // shrink, "model.hidden": (hidden // shrink,)}
             for layer in LAYERS:
-                config = updated(network(study, data, "li", layer), sizes)
+                config = updated(network(experiment, data, "li", layer), sizes)
                 configs[data, k // shrink, layer] = config
     cells = {key: training("{}-k{}-{}".format(*key), config) for key, config in configs.items()}
-    finished = study.run(cells.values())
+    finished = experiment.run(cells.values())
     figure = Figure((10, 3.8), layout="constrained")
     rows = [["Error (%)", *LAYERS.values()]]
     for axes, data in zip(figure.subplots(1, 2), SIZES, strict=True):
@@ -36,8 +37,8 @@ def figure5(study: Study) -> None:
         size = size if data == "synthetic" else f"{config.train.epochs} epochs"
         axes.set(title=f"{data}: {size}", xlabel="k", ylabel="test error (%)", xticks=dims)
         axes.legend(frameon=False)
-    study.write_figure("figure5", figure)
-    study.write_table("figure5", rows)
+    experiment.write_figure("figure5", figure)
+    experiment.write_text("figure5", markdown(rows))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from experiments.common import Study, shipped, training
+from experiments.common import Experiment, shipped, training
+from rp_jax import paper_config
 from rp_jax.pipeline.config import updated
 from rp_jax.sweep import Cell
 
@@ -25,7 +26,10 @@ matrix as sparse as Count Sketch's.
 """
 
 # Where the config is for one kind of layer, what the other kind needs instead.
-_FIXED = {"projection.mode": "fixed", "pretrain.epochs": 2}
+_FIXED = {"projection.mode": "fixed", "pretrain.epochs": 2} | {
+    f"projection.{field}": paper_config().projection[field]  # A fixed layer has no use for these.
+    for field in ("update_share", "init_scale", "learning_rate")
+}
 _FINETUNED: dict[str, dict[str, Any]] = {
     "mnist": {
         "features.dropout": 0.15,
@@ -46,16 +50,15 @@ _FINETUNED: dict[str, dict[str, Any]] = {
 }
 
 
-def own_sets(study: Study) -> list[str]:
+def own_sets(experiment: Experiment) -> list[str]:
     """Each NAME with a NAME/train.svm* in the data folder."""
-    return (
-        sorted(file.parent.name for file in study.data.glob("*/train.svm*")) if study.data else []
-    )
+    files = experiment.data.glob("*/train.svm*") if experiment.data else []
+    return sorted({file.parent.name for file in files})
 
 
-def network(study: Study, data: str, scheme: str, layer: str = "fixed") -> ConfigDict:
+def network(experiment: Experiment, data: str, scheme: str, layer: str = "fixed") -> ConfigDict:
     """`layer` is "fixed", or if fine-tuned, "linear" or "relu". Other data trains as url does."""
-    config = shipped(CONFIGS.get(data, CONFIGS["url"]), _source(study, data))
+    config = shipped(CONFIGS.get(data, CONFIGS["url"]), _source(experiment, data))
     changes: dict[str, Any] = {"projection.scheme": scheme, "projection.relu": layer == "relu"}
     if layer != "fixed":
         changes |= {"projection.mode": "finetuned", "pretrain.epochs": 0} | _FINETUNED.get(data, {})
@@ -67,18 +70,20 @@ def network(study: Study, data: str, scheme: str, layer: str = "fixed") -> Confi
     if (scheme, layer) != ("count_sketch", "fixed"):  # One baseline for a data set is enough.
         changes["linear"] = "off"
     config = updated(config, changes)
-    return updated(config, _reduction(config)) if study.is_reduced else config
+    return updated(config, _reduction(config)) if experiment.is_reduced else config
 
 
-def cell(study: Study, data: str, scheme: str, layer: str = "fixed") -> Cell:
-    return training(f"{data}-{scheme}-{layer}", network(study, data, scheme, layer))
+def cell(experiment: Experiment, data: str, scheme: str, layer: str = "fixed") -> Cell:
+    return training(f"{data}-{scheme}-{layer}", network(experiment, data, scheme, layer))
 
 
-def _source(study: Study, data: str) -> dict[str, Any]:
-    if study.data and data not in CONFIGS:
-        train, test = (next((study.data / data).glob(f"{p}.svm*"), "") for p in ("train", "test"))
+def _source(experiment: Experiment, data: str) -> dict[str, Any]:
+    if experiment.data and data not in CONFIGS:
+        train, test = (
+            next((experiment.data / data).glob(f"{p}.svm*"), "") for p in ("train", "test")
+        )
         return {"data.name": "file", "data.path": train, "data.test_path": test}
-    return {"data.path": study.local(data)}
+    return {"data.path": experiment.local(data)}
 
 
 def _reduction(config: ConfigDict) -> dict[str, Any]:

@@ -13,7 +13,8 @@ import numpy as np
 import rp_jax as rp
 from experiments.benchmarks.data import generated
 from experiments.benchmarks.timing import median
-from experiments.common import SCHEMES, Study, main
+from experiments.common import SCHEMES, Experiment, main
+from experiments.tables import Results, markdown
 from rp_jax.projections.schemes import scheme_named
 from rp_jax.sweep import Cell, Result
 
@@ -46,22 +47,28 @@ def exponents(scheme: str, work: str, sizes: dict[str, int], _: Path) -> Result:
     return {name: math.log(time / start, 8) for name, time in grown.items()}
 
 
-def table1(study: Study) -> None:
-    cells, factor = [], 1 if study.is_reduced else 4
+def table(results: Results) -> str:
+    rows = [["Paper; our exponents", "Building", "Dense rows", "Sparse rows"]]
+    for scheme, title in SCHEMES.items():
+        row = [title]
+        for work, stated in PAPER[scheme].items():
+            ours = "not run"
+            if found := results.get(f"scaling-{scheme}-{work}"):
+                # Adding zero turns -0.0 into 0.0.
+                ours = ", ".join(f"{size} {round(found[size], 1) + 0.0}" for size in SIZES[work])
+            row.append(f"O({stated}); {ours}")
+        rows.append(row)
+    return markdown(rows)
+
+
+def table1(experiment: Experiment) -> None:
+    cells, factor = [], 1 if experiment.is_reduced else 4
     for scheme in SCHEMES:
         for work, reduced in SIZES.items():
             sizes = {name: factor * size for name, size in reduced.items()}
             run = functools.partial(exponents, scheme, work, sizes)
             cells.append(Cell(f"scaling-{scheme}-{work}", sizes, run))
-    results = study.run(cells)
-    rows = [["Paper; our exponents", "Building", "Dense rows", "Sparse rows"]]
-    for scheme, title in SCHEMES.items():
-        rows.append([title])
-        for work, stated in PAPER[scheme].items():
-            found = results.get(f"scaling-{scheme}-{work}", {})
-            ours = ", ".join(f"{name} {round(e, 1) + 0.0}" for name, e in found.items())
-            rows[-1].append(f"O({stated}); {ours or 'not run'}")
-    study.write_table("table1", rows)
+    experiment.write_text("table1", table(experiment.run(cells)))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Table 4 of the RP-layer paper: test error (%) with fine-tuning, and the paper's in brackets."""
 
-from experiments.common import SCHEMES, Study, main
-from experiments.table3 import compare
+from experiments.common import SCHEMES, Experiment, main
+from experiments.table3 import run_table
 
 LAYERS = {"fixed": "fixed", "linear": "fine-tuned", "relu": "with ReLU"}
 
@@ -12,14 +12,15 @@ PAPER = {
     "url": (3.75, 3.30, 3.78, 0.96, 0.75, 0.81),
 }
 
+COLUMNS = {
+    (scheme, layer): f"{SCHEMES[scheme]}, {title}"
+    for scheme in ("li", "count_sketch")
+    for layer, title in LAYERS.items()
+}
 
-def table4(study: Study) -> None:
-    columns = {
-        (scheme, layer): f"{SCHEMES[scheme]}, {title}"
-        for scheme in ("li", "count_sketch")
-        for layer, title in LAYERS.items()
-    }
-    compare(study, "table4", columns, PAPER)
+
+def table4(experiment: Experiment) -> None:
+    run_table(experiment, "table4", COLUMNS, PAPER)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,8 @@ def rank_test(scores: np.ndarray, reference: np.ndarray) -> tuple[float, float]:
     """Wilcoxon, Mann and Whitney's U, and the exact probability of one as low, ties included."""
     n = len(scores)
     ranks = np.rint(2 * scipy.stats.rankdata(np.r_[scores, reference])).astype(int)
-    ways = np.zeros((n + 1, ranks.sum() + 1))  # to pick so many runs with this sum of doubled ranks
+    # Ranks are doubled so that ties stay whole. ways[m, s] counts the sets of m runs with sum s.
+    ways = np.zeros((n + 1, ranks.sum() + 1))
     ways[0, 0] = 1
     for rank in ranks:
         ways[1:, rank:] += ways[:-1, :-rank].copy()
@@ -64,6 +65,20 @@ def holm(p: np.ndarray) -> np.ndarray:
 
 def _readable(p: float) -> str:
     return f"{p:.3f}" if p >= 0.001 else f"{p:.0e}"
+
+
+def comparison_table(reference: tuple[str, float, int], rows: Sequence[Comparison]) -> str:
+    """Markdown, from what `Outcome.reference` and `Outcome.comparisons` return."""
+    name, median, diverged = reference
+    lines = [
+        "| Initializer | Median error | Diverged | U | Effect | p | Holm's p |",
+        "|---|--:|--:|--:|--:|--:|--:|",
+        f"| {name} | {median:.2%} | {diverged} | | | | |",
+    ]
+    for row in rows:
+        test = f"{row.u:g} | {row.effect:.2f} | {_readable(row.p)} | {_readable(row.holm)}"
+        lines.append(f"| {row.name} | {row.median:.2%} | {row.diverged} | {test} |")
+    return "\n".join(lines)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,23 +104,19 @@ class Outcome:
             rows.append(Comparison(name, median, diverged, u, effect, p, adjusted))
         return rows
 
+    def reference(self) -> tuple[str, float, int]:
+        """The reference's name, its median score, and how many of its runs diverged."""
+        name = next(iter(self.curves))
+        scores = self.scores(name)
+        return name, float(np.median(scores)), int(np.isinf(scores).sum())
+
     def __str__(self) -> str:
         """A Markdown table, and a warning if no result could have been significant."""
-        reference = next(iter(self.curves))
-        scores, rows = self.scores(reference), self.comparisons()
-        lines = [
-            "| Initializer | Median error | Diverged | U | Effect | p | Holm's p |",
-            "|---|--:|--:|--:|--:|--:|--:|",
-            f"| {reference} | {np.median(scores):.2%} | {np.isinf(scores).sum()} | | | | |",
-            *(
-                "| {} | {:.2%} | {} | {:g} | {:.2f} | {} | {} |".format(
-                    *row[:5], *map(_readable, row[5:])
-                )
-                for row in rows
-            ),
-        ]
+        reference, rows = self.reference(), self.comparisons()
+        lines = [comparison_table(reference, rows)]
+        # The least p that n seeds each can give is 1 / C(2n, n), and Holm multiplies it.
         needed = next(n for n in range(1, 99) if len(rows) / math.comb(2 * n, n) < LEVEL)
-        if len(scores) < needed:
+        if len(self.curves[reference[0]]) < needed:
             lines.append(
                 f"\nToo few seeds: {needed} are needed for Holm's p to fall below {LEVEL}."
             )

@@ -2,12 +2,26 @@
 
 import bz2
 import lzma
+import re
 
 import numpy as np
 import pytest
 
 import rp_jax as rp
-from experiments import common, figure5, figures3_4, pretraining, table1, table3, table4
+from experiments import (
+    balance,
+    common,
+    figure5,
+    figures3_4,
+    finetuning,
+    grid,
+    kernels,
+    pretraining,
+    records,
+    table1,
+    table3,
+    table4,
+)
 from rp_jax.data.sets import collection
 from rp_jax.pipeline.config import flattened, from_file, updated, validated
 from tests.support import CONFIG_FILES, documents, libsvm_text
@@ -25,10 +39,8 @@ SMALL = {
     "train.batch_size": 32,
     "train.learning_rate": 0.03,
     "train.validation_share": 0.2,
-    "synthetic.rows": 1000,
-    "synthetic.features": 100,
-    "synthetic.density": 0.2,
 }
+SMALL_SYNTHETIC = {"rows": 1000, "features": 100, "density": 0.2}
 
 
 def text(n, seed=0):
@@ -64,6 +76,8 @@ def data(tmp_path_factory):
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
 def test_every_config_learns_and_its_model_loads(path, data, tmp_path):
     config = updated(from_file(str(path)), SMALL)
+    if config.data.name == "synthetic":
+        config.synthetic.update(SMALL_SYNTHETIC)
     config.pretrain.epochs = min(config.pretrain.epochs, 1)
     config.data.path = str(next(data.glob(f"{config.data.name}*"), ""))
     results = rp.run(config, tmp_path)
@@ -87,6 +101,7 @@ SCRIPTS = [
     figures3_4.figures3_4,
     figure5.figure5,
     pretraining.pretraining,
+    finetuning.finetuning,
 ]
 
 
@@ -97,28 +112,78 @@ def test_scripts_ask_for_valid_runs_once_and_tabulate_them(script, preset, tmp_p
 
     def run(config, _):
         asked.append(flattened(validated(config)))
-        return {"test_error": 0.4321}
+        return {"test_error": 0.4321, "validation_loss": 0.5}
 
     monkeypatch.setattr(rp, "run", run)
     monkeypatch.setattr(figures3_4, "liblinear", lambda *_: {"test_error": 0.5})
-    for _ in range(2):
-        common.main(script, ["--preset", preset, "--output", str(tmp_path)])
+    monkeypatch.setattr(common, "save_figure", lambda *_: None)
+    common.main(script, ["--preset", preset, "--output", str(tmp_path)])
     table = (tmp_path / f"{script.__name__}-{preset}.md").read_text()
     assert table.count("43.21") == len(asked) == len({str(fields) for fields in asked})
 
 
-def test_the_reduced_figures_keep_nonzeros_a_row_and_run_liblinear(tmp_path):
+def test_the_reduced_figures_keep_a_rows_nonzeros_and_a_features_rows():
     reduced, paper = (
-        figures3_4._config(
-            common.Study(preset, None, tmp_path, "", (0, 1)), "li", 3e-5, 0.2
-        ).synthetic
+        figures3_4._config(common.Experiment(preset), "li", 3e-5, 0.2).synthetic
         for preset in ("reduced", "paper")
     )
     for size in ("rows", "features"):
         assert reduced[size] * reduced.density == pytest.approx(paper[size] * paper.density)
-    settings = reduced.to_dict() | {"rows": 1000, "features": 100, "density": 0.2}
+
+
+def test_without_an_intercept_a_linear_model_misses_half_of_one_class(tmp_path):
+    settings = rp.default_config().synthetic.to_dict() | SMALL_SYNTHETIC | {"rows": 3000}
     for name in figures3_4.LINEAR:
-        assert figures3_4.liblinear(name, settings, tmp_path)["test_error"] < 0.15
+        error = figures3_4.liblinear(name, settings, tmp_path)["test_error"]
+        assert 0.2 < error < 0.3 if "no-intercept" in name else error < 0.1
+
+
+def test_cells_can_be_listed_chosen_and_recorded(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(rp, "run", lambda config, _: {"test_error": 0.25})
+    monkeypatch.setattr(records, "FOLDER", tmp_path / "results")
+    options = ["--output", str(tmp_path), "--only"]
+    common.main(table3.table3, [*options, "mnist-li", "--record"])
+    (recorded,) = records.load("reduced").values()
+    assert (recorded["test_error"], recorded["settings"]["projection.scheme"]) == (0.25, "li")
+    assert recorded["hardware"] and recorded["commit"]
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        common.main(table3.table3, [*options, "li-|srht", "--list"])
+    assert not stop.value.code
+    assert capsys.readouterr().out == "mnist-li-fixed finished\nmnist-srht-fixed to do\n"
+    with pytest.raises(SystemExit, match="matches no cell"):
+        common.main(table3.table3, [*options, "mnsit"])
+
+
+def test_a_grid_runs_every_combination_and_gives_an_interval_over_seeds(
+    tmp_path, monkeypatch, capsys
+):
+    def run(config, _):
+        assert config.train.epochs == 3
+        return {"test_error": (sum(config.model.hidden) + config.seed) / 100}
+
+    monkeypatch.setattr(rp, "run", run)
+    options = ["configs/demo.py", "--output", str(tmp_path), "--config.train.epochs=3", "--over"]
+    grid.main([*options, "model.hidden", "(8,)", "(8,8)", "--over", "seed", *"01234"])
+    # Seeds add 0 to 4, whose standard error is √0.5, and Student's t for five is 2.776.
+    assert "| model.hidden=(8,8) | 5 of 5 |  |  | 18.00 ± 1.96 |" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match=r"did you mean model\.hidden"):
+        grid.main([*options, "model.hiden", "8"])
+
+
+def test_kernel_statistics_of_a_known_matrix():
+    found = kernels.statistics(np.array([[3.0, 0], [4, 5]]))
+    expected = {"largest_singular_value": 45**0.5, "smallest_singular_value": 5**0.5}
+    expected |= {"norm_spread": 0, "correlation": 0.8, "kurtosis": 24.5 / 3.5**2 - 3}
+    assert found == pytest.approx(expected)
+
+
+def test_the_balance_shows_each_cost_beside_table_3s_error(data, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(rp, "run", lambda config, _: {"test_error": 0.25})
+    options = ["--output", str(tmp_path), "--data", str(data), "--only", "count_sketch"]
+    for script in (table3.table3, balance.balance):
+        common.main(script, options)
+    assert re.search(r"not run; not run \| [\d.]+ µs; 25.00", capsys.readouterr().out)
 
 
 def test_table_1_recovers_known_exponents(tmp_path, monkeypatch, capsys):

@@ -1,4 +1,5 @@
 import filelock
+import pytest
 
 import rp_jax as rp
 from rp_jax.core.errors import DivergedError
@@ -37,3 +38,26 @@ def test_divergence_is_a_result_and_missing_data_is_not(tmp_path, capsys):
     results = sweep([missing, Cell("wild", {}, diverge)], tmp_path)
     assert results == {"wild": {"diverged": True}}
     assert "missing: not run" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("which", "cause"),
+    [
+        ({"only": "cell9"}, "matches no cell"),
+        ({"only": "cell("}, "not a regular expression"),
+        ({"shard": (2, 2)}, "no shard 2 of 2"),
+    ],
+)
+def test_a_choice_of_no_cells_is_refused(which, cause, tmp_path):
+    with pytest.raises(rp.InputError, match=cause):
+        sweep(cells([]), tmp_path, **which)
+
+
+def test_waiting_takes_over_a_cell_that_another_process_gave_up(tmp_path):
+    ran = []
+    first, second = cells(ran)[:2]
+    elsewhere = filelock.FileLock(first.result_file(tmp_path).with_suffix(".lock"))
+    elsewhere.acquire()
+    releasing = second._replace(run=lambda folder: elsewhere.release() or second.run(folder))
+    assert len(sweep([first, releasing], tmp_path, wait=True)) == 2
+    assert ran == [1, 0]

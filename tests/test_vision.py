@@ -1,8 +1,11 @@
 """The initialization paper's data sets, configs and study."""
 
+import concurrent.futures
 import gzip
 import itertools
+import json
 import math
+import time
 
 import numpy as np
 import pytest
@@ -51,8 +54,9 @@ def data(tmp_path_factory):
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
 def test_every_config_learns_and_its_model_loads(path, data, tmp_path, capsys):
-    small = {"model.depth": 8, "model.hidden": (32, 32), "train.epochs": 12, "train.batch_size": 16}
-    config = updated(from_file(str(path)), small | {"verbose": False})
+    config = from_file(str(path))
+    small = {"model.depth": 8} if config.model.kind == "resnet" else {"model.hidden": (32, 32)}
+    config = updated(config, small | {"train.epochs": 12, "train.batch_size": 16, "verbose": False})
     config.pretrain.epochs = min(config.pretrain.epochs, 2)
     config.data.path = str(data if config.data.name == "norb" else data / "small.npz")
     results = rp.run(config, tmp_path)
@@ -149,12 +153,44 @@ def test_a_study_ranks_diverged_runs_last_and_says_when_seeds_are_too_few(tmp_pa
     assert "Too few" not in str(compare(train, ["reference", "good"], tmp_path, seeds=5))
 
 
-def test_the_script_chooses_gamma_on_validation_data(tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def pretend_runs(monkeypatch):
+    """Replaces training with something that prefers γ = 0.3, and lists the configs that it got."""
+    configs = []
+
     def run(config, workdir):
-        gamma = validated(config).init.gamma
-        (workdir / "curve.csv").write_text("epoch,test_error\n1,0.5\n")
-        return {"validation_error": abs(gamma - 0.3), "test_error": gamma}
+        configs.append(validated(config))
+        time.sleep(0.2 * (config.seed == 1000))  # so that other shards ask for γ meanwhile
+        (workdir / "curve.csv").write_text("test_error,validation_error\n0.6,0.1\n0.5,0.2\n")
+        return {"validation_error": abs(config.init.gamma - 0.3), "test_error": config.init.gamma}
 
     monkeypatch.setattr(rp, "run", run)
-    common.main(initialization.initialization, ["--output", str(tmp_path), "--only", "svhn norb"])
-    assert capsys.readouterr().out.count("γ = 0.3") == 2
+    monkeypatch.setattr(common, "save_figure", lambda *_: None)
+    monkeypatch.setitem(initialization.SEEDS, "reduced", range(2))
+    return configs
+
+
+def test_shards_at_once_make_every_run_and_choose_gamma_on_validation_data(pretend_runs, tmp_path):
+    def shard(index):
+        experiment = common.Experiment(output=tmp_path, only="svhn norb", shard=(index, 4))
+        initialization.initialization(experiment)
+        return experiment.missing
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(shard, range(4))) == [[]] * 4
+    assert len(pretend_runs) == 2 * (6 * 2 + 3)
+    for name in ("svhn", "norb"):
+        assert "γ = 0.3" in (tmp_path / f"initialization-{name}-reduced.md").read_text()
+
+
+def test_the_reduced_cifar10_study_draws_its_own_subset(pretend_runs, tmp_path, monkeypatch):
+    monkeypatch.setattr(initialization, "CIFAR10_SUBSET", {"train": 2, "test": 1})
+    x, y = np.arange(6, dtype=np.uint8).reshape(6, 1, 1, 1), np.array([0, 0, 0, 1, 1, 1])
+    np.savez(tmp_path / "cifar10.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+    options = ["--output", str(tmp_path), "--data", str(tmp_path), "--only", "cifar10/he-seed0"]
+    common.main(initialization.initialization, options)
+    with np.load(pretend_runs[0].data.path) as subset:
+        assert subset["x_train"].ravel().tolist() == [0, 1, 3, 4]
+        assert subset["x_test"].ravel().tolist() == [0, 3]
+    (file,) = tmp_path.rglob("cell.json")
+    assert json.loads(file.read_text())["test_error_at_best_validation"] == 0.6
