@@ -1,6 +1,9 @@
 """Compares the scanner with a slow, obvious parser on mutated text: fuzz_libsvm.py ROUNDS"""
 
+import collections
+import contextlib
 import io
+import itertools
 import random
 import re
 import sys
@@ -8,7 +11,8 @@ import sys
 import numpy as np
 
 from rp_jax.core.errors import InputError
-from rp_jax.data.readers import libsvm
+from rp_jax.data.readers import libsvm, scanner
+from rp_jax.data.readers.options import Request
 
 NUMBER = rb"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 PIECES = [*(bytes([c]) for c in b"0123456789  ::..-+eE#\n\n\r\t,\0\xff\xc2q?"), b"qid:", b"9" * 18]
@@ -16,31 +20,41 @@ CLEAN = b"1 1:0.5 3:2 7:-1.25\n-1 qid:3 9:1e-3 2:0 # note\r\n+1\n\n0 4:.5 5:5.\n
 
 
 def plainly(text):
-    """The rows, or the number of the first bad line."""
+    """Each row's first field, label and entries, and the number of the first bad line or None."""
     rows = []
     for number, line in enumerate(re.split(rb"\r\n|\r|\n", text), 1):
         if not (tokens := re.findall(rb"[^ \t]+", line.partition(b"#")[0])):
             continue
-        entries = [t for t in tokens[1:] if not re.fullmatch(b"qid:" + NUMBER, t)]
+        field = b"" if re.match(rb"\+?\d+:|qid:", tokens[0]) else tokens.pop(0)
+        label = float(field) if re.fullmatch(NUMBER, field) else np.inf
+        entries = [t for t in tokens if not re.fullmatch(b"qid:" + NUMBER, t)]
         pairs = [re.fullmatch(rb"\+?(\d+):(" + NUMBER + b")", t) for t in entries]
-        if not re.fullmatch(NUMBER, tokens[0]) or not all(pairs):
-            return number
+        if not all(pairs):
+            return rows, number
+        sums = collections.defaultdict(float)
         with np.errstate(over="ignore"):
-            row = {int(m[1]): np.float32(float(m[2])) for m in pairs}
-        finite = np.isfinite([float(tokens[0]), *row.values()]).all()
-        if len(row) < len(pairs) or max(row, default=0) >= 2**63 or not finite:
-            return number
-        rows.append(sorted((feature, value) for feature, value in row.items() if value))
-    return rows
+            for pair in pairs:
+                sums[int(pair[1])] += float(np.float32(float(pair[2])))
+            row = {feature: np.float32(total) for feature, total in sums.items()}
+        if max(row, default=0) >= 2**63 or not np.isfinite(list(row.values())).all():
+            return rows, number
+        rows.append((field, abs(label) < np.inf, sorted(x for x in row.items() if x[1])))
+    return rows, None
 
 
-def ours(text):
-    try:
-        X, _ = libsvm.joined(list(libsvm.parse(io.BytesIO(text), "", eager=True)))
-    except InputError as error:
-        return int(str(error).split(":")[1]) if "no rows" not in str(error) else []
-    entries = list(zip(X.ids.tolist(), X.values, strict=True))
-    return [entries[X.indptr[i] : X.indptr[i + 1]] for i in range(X.n)]
+def scanned(text):
+    chunk = scanner.scan(text + b"\n")
+    entries = list(zip(chunk.X.ids.tolist(), chunk.X.values, strict=True))
+    rows = [entries[start:stop] for start, stop in itertools.pairwise(chunk.X.indptr)]
+    found = list(zip(chunk.fields(slice(None)), np.isfinite(chunk.numbers), rows, strict=True))
+    return found, chunk.lines + 1 if chunk.fault else None
+
+
+def read_or_refuse(text):
+    """Any error but an `InputError` fails the run."""
+    for request in (Request(need_labels=False), Request(whole=True)):
+        with contextlib.suppress(InputError):
+            list(libsvm.parse(io.BytesIO(text), "", request))
 
 
 if __name__ == "__main__":
@@ -50,4 +64,6 @@ if __name__ == "__main__":
         for _ in range(rng.randint(1, 4)):
             at = rng.randint(0, len(text))
             text = text[:at] + rng.choice(PIECES) + text[at + rng.choice([0, 0, 1, 3, 99]) :]
-        assert ours(text) == plainly(text), text
+        assert scanned(text) == plainly(text), text
+        if rng.random() < 0.1:
+            read_or_refuse(text)

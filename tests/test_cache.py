@@ -15,6 +15,8 @@ from rp_jax.auto.projected import Projected
 from rp_jax.core.errors import NoRoomError
 from rp_jax.core.sparse import Csr
 from rp_jax.data import cache, files, view
+from rp_jax.data.blocks import Block
+from rp_jax.data.readers import libsvm
 from rp_jax.data.sets.download import cache_folder
 from rp_jax.data.view import View
 from rp_jax.system import resources
@@ -33,14 +35,14 @@ def text(tmp_path, monkeypatch):
 
 @pytest.fixture
 def parses(monkeypatch):
-    calls, parse = [], files.stream_libsvm
+    calls, parse = [], libsvm._whole_lines
 
-    def counted(path, **options):
-        calls.append(path)
+    def counted(read):
+        calls.append(read)
         time.sleep(0.05)
-        return parse(path, **options)
+        return parse(read)
 
-    monkeypatch.setattr(files, "stream_libsvm", counted)
+    monkeypatch.setattr(libsvm, "_whole_lines", counted)
     return calls
 
 
@@ -85,7 +87,7 @@ def test_entries_of_deleted_and_of_bad_files_do_not_stay(text):
 def test_ids_widen_when_a_late_block_needs_it():
     blocks = [Csr(np.array([0, 2]), ids, np.ones(2, np.float32)) for ids in
               (np.int32([1, 2**31 - 1]), np.int64([3, 2**62]), np.int32([4, 5]))]  # fmt: skip
-    rows, _ = cache.cached([], "", lambda: ((block, np.ones(1)) for block in blocks))
+    rows = cache.cached([], "", lambda: (Block(X, np.ones(1)) for X in blocks)).X
     assert rows.ids.tolist() == [1, 2**31 - 1, 3, 2**62, 4, 5]
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rp_jax.data.files import merge_small_blocks, stream
+from rp_jax.data.files import check_not_table, files_read, merge_small_blocks, stream
 from rp_jax.pipeline import inspection
 from rp_jax.projections.schemes import jl_dimension
 from rp_jax.system.files import atomic_write, check_distinct
@@ -13,22 +13,22 @@ _LABELS_SHOWN = 12
 
 def run(file: str, plot: str) -> None:
     path = Path(plot or f"{'stdin' if file == '-' else Path(file).name}.distortion.png")
-    check_distinct(str(path), [file])
+    check_distinct(str(path), files_read(file))
+    check_not_table(file)
     found = inspection.survey(merge_small_blocks(stream(file, need_labels=False, part="train")))
     labels = [
-        f"{str(label).removesuffix('.0')}: {count:,} ({count / found.rows:.1%})"
+        f"{label}: {count:,} ({count / found.rows:.1%})"
         for label, count in found.labels.most_common(_LABELS_SHOWN)
     ]
-    more = len(found.labels) - len(labels)
+    if more := len(found.labels) - len(labels):
+        is_partial = len(found.labels) == inspection.MOST_LABELS_COUNTED
+        labels.append(f"and {'at least ' if is_partial else ''}{more:,} more")
     print(f"rows      {found.rows:,}")
     print(f"features  {found.d:,} (ids up to {found.d - 1:,}; {found.distinct:,} in use)")
     mean = found.nonzeros / found.rows
     print(f"nonzeros  {found.nonzeros:,} ({mean:.1f} a row, at most {found.longest:,})")
     print(f"density   {mean / found.d:.3g}")
-    print(
-        f"labels    {', '.join(labels) or 'none'}{f', and {more:,} more' if more else ''}",
-        flush=True,
-    )
+    print(f"labels    {', '.join(labels) or 'none'}", flush=True)
     results = inspection.trials(found.sample, found.d)
     if not results:
         print("No two rows differ, so there are no distances to distort.")

@@ -51,7 +51,7 @@ def run(workdir: str, file: str, output: str) -> None:
     rows = unseen = nonzeros = 0
     with _opened(output) as out:
         writer = csv.writer(out, lineterminator="\n")
-        for X, _ in blocks if file == "-" else merge_small_blocks(blocks):
+        for X, *_ in blocks if file == "-" else merge_small_blocks(blocks):
             scores = model.scores(X)
             p = np.exp(model.blends["model"].log_probabilities(scores.values))
             columns = ([f"{x:.7g}" for x in column] for column in p.T.tolist())

@@ -1,4 +1,4 @@
-"""Rows on disk: parsed once, then memory-mapped."""
+"""The cache on disk: a file's rows, kept until its contents change, and large working arrays."""
 
 import contextlib
 import hashlib
@@ -6,18 +6,19 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import filelock
 import numpy as np
-import xopen
 
-from rp_jax.core.errors import NoRoomError
 from rp_jax.core.sparse import Csr
-from rp_jax.data.readers.libsvm import Block, joined
-from rp_jax.data.sets.download import cache_folder
+from rp_jax.cpu.runtime import parallel_map
+from rp_jax.data import disk
+from rp_jax.data.blocks import Block, joined
+from rp_jax.data.readers.opening import decompressed, reading
 from rp_jax.system import resources
 from rp_jax.system.files import read_json
 
@@ -27,48 +28,44 @@ SMALLEST_CACHED = 1 << 22
 SCRATCH_IN_MEMORY = 1 << 27
 """Bytes. A larger working array is backed by a file."""
 
-_VERSION = 1  # An entry of another version is built again.
+_VERSION = 2  # Raise it whenever a reader would give other rows for the same file.
 _INDEX = "index.json"  # Written last, so an entry without one is unfinished.
-_SAMPLE_BYTES = 1 << 23
-_ADVICE = "free some space, or set RP_JAX_DATA to a folder on another disk"
+_SAMPLE_BYTES = _CHECKSUM_BYTES = 1 << 23
 
 
-def cached(sources: Sequence[Path], part: str, parse: Callable[[], Iterable[Block]]) -> Block:
+def cached(sources: Sequence[Path], key: str, parse: Callable[[], Iterable[Block]]) -> Block:
     """The blocks of `parse()` as one, mapped from disk unless the sources are small.
 
     Args:
-        sources: The files that `parse` reads. The rows are kept until one of them changes.
-        part: Tells apart different rows from the same files.
+        sources: The files that `parse` reads. If there are none, it runs every time.
+        key: Tells apart different rows from the same files.
         parse: Runs only if no entry is valid, and in one process at a time.
     """
     sources = [source.resolve() for source in sources if source.is_file()]
-    stamps = _stamps(sources)
-    if stamps and sum(size for size, *_ in stamps.values()) < SMALLEST_CACHED:
-        return joined(list(parse()))
-    if not stamps or not (root := _root()):
-        return write_to_temporary_files(parse())
-    name = hashlib.sha256(json.dumps([part, *stamps]).encode()).hexdigest()[:24]
-    entry, wanted = root / name, {"version": _VERSION, "sources": stamps}
+    is_small = bool(sources) and sum(s.stat().st_size for s in sources) < SMALLEST_CACHED
+    if is_small or not sources or not (root := disk.private_folder()):
+        _delete_stale_entries({})
+        return joined(list(parse())) if is_small else disk.write_to_temporary_files(parse())
+    digests = _digests(sources)
+    _delete_stale_entries(digests)
+    entry = root / hashlib.sha256(json.dumps([key, *map(str, sources)]).encode()).hexdigest()[:24]
     with filelock.FileLock(f"{entry}.lock"):
         index = read_json(entry / _INDEX)
-        if not (index.items() >= wanted.items() and index["files"] == _sizes_and_times(entry)):
-            shutil.rmtree(entry, ignore_errors=True)
-            _prune(root)
-            resources.check_disk(
-                f"caching {sources[0]}", sum(map(_estimate, sources)), root, _ADVICE
-            )
-            index = _build(entry, parse(), wanted)
-        X = _mapped([entry / name for name in Csr._fields], index["id_type"])
-        return X, np.asarray(np.load(entry / "y.npy", mmap_mode="r"))
+        if _is_current(index, digests) and index["files"] == _stamps(_files_of(entry)):
+            return _open(entry, index["id_type"])
+        shutil.rmtree(entry, ignore_errors=True)
+        size = sum(map(_estimated_size, sources))
+        resources.check_disk(f"caching {sources[0]}", size, root, disk.ADVICE)
+        return _build(entry, parse(), sources, digests)
 
 
 def scratch(shape: tuple[int, int]) -> np.ndarray:
     """Float32 zeros, in memory if they are few and else in a file that has no name."""
     if (size := 4 * shape[0] * shape[1]) <= SCRATCH_IN_MEMORY:
         return np.zeros(shape, np.float32)
-    folder = _scratch_folder()
-    resources.check_disk("a working array", size, folder, _ADVICE)
-    with _writing(folder), tempfile.TemporaryFile(dir=folder) as file:
+    folder = disk.scratch_folder()
+    resources.check_disk("a working array", size, folder, disk.ADVICE)
+    with disk.writing(folder), tempfile.TemporaryFile(dir=folder) as file:
         if hasattr(os, "posix_fallocate"):  # Else a disk that fills up later ends us with SIGBUS.
             os.posix_fallocate(file.fileno(), 0, size)
         return np.asarray(np.memmap(file, np.float32, "r+", shape=shape))
@@ -76,124 +73,121 @@ def scratch(shape: tuple[int, int]) -> np.ndarray:
 
 def has_room_for(size: int) -> bool:
     """Whether so many bytes of working files would leave at least half of the free disk."""
-    return size <= SCRATCH_IN_MEMORY or size <= resources.free_disk(_scratch_folder()) / 2
+    return size <= SCRATCH_IN_MEMORY or size <= resources.free_disk(disk.scratch_folder()) / 2
 
 
-def _root() -> Path | None:
-    """Private, as it holds copies of the user's data. `None` where it cannot be written."""
-    root = cache_folder() / "rows"
-    with contextlib.suppress(OSError):
-        root.mkdir(0o700, parents=True, exist_ok=True)
-    return root if os.access(root, os.W_OK | os.X_OK) else None
+def _digests(files: Iterable[Path]) -> dict[str, str]:
+    return {str(file): _digest(file) for file in files}
 
 
-def _scratch_folder() -> Path:
-    return _root() or Path(tempfile.gettempdir())
+def _digest(path: Path) -> str:
+    """A digest of the contents. Times cannot be trusted: a write through a memory map keeps them.
+
+    It is made of a CRC-32 for every few megabytes, which takes a fraction of the time of parsing.
+    """
+
+    def checksum(start: int) -> int:
+        with path.open("rb") as file:
+            file.seek(start)
+            return zlib.crc32(file.read(_CHECKSUM_BYTES))
+
+    with reading(str(path)):
+        size = path.stat().st_size
+        checksums = parallel_map(checksum, range(0, size, _CHECKSUM_BYTES))
+    return hashlib.sha256(json.dumps([size, checksums]).encode()).hexdigest()
 
 
 def _stamps(files: Iterable[Path]) -> dict[str, list[int]]:
-    """ctime finds an edit that kept the size and set the time back."""
-    stats = {str(file): file.stat() for file in files}
-    return {name: [s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino] for name, s in stats.items()}
+    """The size and the time of change of each file that exists."""
+    stamps = {}
+    for file in files:
+        with contextlib.suppress(OSError):
+            status = file.stat()
+            stamps[str(file)] = [status.st_size, status.st_mtime_ns]
+    return stamps
 
 
-def _sizes_and_times(entry: Path) -> dict[str, list[int]]:
-    files = (file for file in entry.iterdir() if file.suffix != ".json")
-    return {name: stamp[:2] for name, stamp in _stamps(files).items()}
+def _files_of(entry: Path) -> list[Path]:
+    return [file for file in entry.iterdir() if file.name != _INDEX]
 
 
-def _prune(root: Path) -> None:
-    """Deletes entries that nobody is building, if they are unfinished or their source is gone."""
-    for lock in root.glob("*.lock"):
-        with contextlib.suppress(filelock.Timeout), filelock.FileLock(lock, blocking=False):
-            sources = read_json(lock.with_suffix("") / _INDEX).get("sources")
-            if not (sources and all(map(os.path.exists, sources))):
-                shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
+def _is_current(index: dict[str, Any], digests: dict[str, str]) -> bool:
+    """Goes by content for the sources in `digests`, and by size and time for any others."""
+    if index.get("version") != _VERSION:
+        return False
+    stamps = _stamps(map(Path, index["sources"]))
+    return all(
+        digests[name] == digest if name in digests else stamps.get(name) == stamp
+        for name, (digest, stamp) in index["sources"].items()
+    )
 
 
-def _estimate(source: Path) -> float:
-    """The bytes that a text file's rows will take, judging by its start."""
-    with (
-        contextlib.suppress(Exception),
-        source.open("rb") as raw,
-    ):  # Parsing will say what is wrong.
-        text = (file := xopen.xopen(raw, "rb", threads=0)).read(_SAMPLE_BYTES)
+def _delete_stale_entries(digests: dict[str, str]) -> None:
+    """Rows that their owner has changed or deleted must not live on in the cache."""
+    for entry in disk.rows_folder().glob("?" * 24):
+        # An entry that is being built is locked, and a lock's timeout is an OSError.
+        with contextlib.suppress(OSError):
+            if not _is_current(read_json(entry / _INDEX), digests):
+                with filelock.FileLock(f"{entry}.lock", timeout=0):
+                    if not _is_current(read_json(entry / _INDEX), digests):
+                        shutil.rmtree(entry, ignore_errors=True)
+
+
+def _estimated_size(source: Path) -> float:
+    """The bytes that a file's rows will take if it is LIBSVM text, judging by its start."""
+    # If the file cannot be read, parsing will say why.
+    with contextlib.suppress(Exception), source.open("rb") as raw, decompressed(raw) as file:
+        text = file.read(_SAMPLE_BYTES)
         share = raw.tell() / source.stat().st_size
-        file.close()
         return (8 * text.count(b":") + 16 * text.count(b"\n")) / share
     return 0
 
 
-def _build(entry: Path, blocks: Iterable[Block], index: dict[str, Any]) -> dict[str, Any]:
+def _build(
+    entry: Path, blocks: Iterable[Block], sources: Sequence[Path], digests: dict[str, str]
+) -> Block:
+    stamps, is_finished = _stamps(sources), False
     try:
-        with _writing(entry.parent), contextlib.ExitStack() as stack:
+        with disk.writing(entry.parent):
             entry.mkdir()
-            files = [stack.enter_context((entry / n).open("w+b")) for n in (*Csr._fields, "y.npy")]
-            id_type, y = _write(blocks, *files[:3])
-            np.save(files[3], y)
-            for file in files:
-                file.flush()
-                os.fsync(file.fileno())
-            index = index | {"id_type": id_type, "files": _sizes_and_times(entry)}
-            (entry / _INDEX).write_text(json.dumps(index))
-    except BaseException:
-        shutil.rmtree(entry, ignore_errors=True)
-        raise
-    return index
+            with contextlib.ExitStack() as stack:
+                files = [stack.enter_context((entry / name).open("w+b")) for name in Csr._fields]
+                id_type, y, groups = disk.write_rows(blocks, *files)
+            _save_labels(entry, y)
+            if groups is not None:
+                np.save(entry / "groups.npy", groups)
+            for path in _files_of(entry):
+                with path.open("r+b") as file:
+                    os.fsync(file.fileno())
+            # Rows from a file that changed while it was read belong to neither of its versions.
+            if _digests(sources) == digests:
+                index = {
+                    "version": _VERSION,
+                    "sources": {name: [digests[name], stamps.get(name)] for name in digests},
+                    "id_type": id_type,
+                    "files": _stamps(_files_of(entry)),
+                }
+                (entry / _INDEX).write_text(json.dumps(index))
+                is_finished = True
+        return _open(entry, id_type)
+    finally:
+        if not is_finished:
+            shutil.rmtree(entry, ignore_errors=True)
 
 
-def write_to_temporary_files(blocks: Iterable[Block]) -> Block:
-    """The blocks as one, in files that have no names and so last as long as their maps."""
-    with _writing(folder := _scratch_folder()), contextlib.ExitStack() as stack:
-        files = [stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in Csr._fields]
-        id_type, y = _write(blocks, *files)
-        for file in files:
-            file.flush()
-        return _mapped(files, id_type), y
+def _save_labels(entry: Path, y: np.ndarray) -> None:
+    """NumPy would pickle Python strings, so each is saved as its place in a list of them."""
+    if y.dtype == object:
+        places: dict[str, int] = {}
+        y = np.array([places.setdefault(text, len(places)) for text in y], np.int32)
+        (entry / "texts.json").write_text(json.dumps(list(places)))
+    np.save(entry / "y.npy", y)
 
 
-@contextlib.contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise NoRoomError(f"{folder}: cannot write: {error.strerror}; {_ADVICE}") from None
-
-
-def _write(
-    blocks: Iterable[Block], indptr: IO[bytes], ids: IO[bytes], values: IO[bytes]
-) -> tuple[str, np.ndarray]:
-    """Returns the type of the ids, which widen from int32 if a block needs it, and the labels."""
-    id_type, nnz, labels = "int32", 0, []
-    indptr.write(bytes(8))
-    for block, y in blocks:
-        X = block.trimmed()
-        if X.ids.itemsize == 8 and id_type == "int32":
-            _widen(ids, nnz)
-            id_type = "int64"
-        indptr.write((X.indptr[1:] + nnz).data)
-        ids.write(X.ids.astype(id_type, copy=False).data)
-        values.write(X.values.data)
-        nnz += X.nnz
-        labels.append(y)
-    return id_type, np.concatenate(labels)
-
-
-def _widen(file: IO[bytes], count: int, step: int = 1 << 22) -> None:
-    """Rewrites int32s as int64s in place, from the end so that none is lost."""
-    for start in reversed(range(0, count, step)):
-        file.seek(4 * start)
-        narrow = np.frombuffer(file.read(4 * min(step, count - start)), np.int32)
-        file.seek(8 * start)
-        file.write(narrow.astype(np.int64).data)
-    file.seek(8 * count)
-
-
-def _mapped(files: Sequence[Any], id_type: str) -> Csr:
-    def mapped(file: Any, dtype: str) -> np.ndarray:
-        return np.asarray(np.memmap(file, dtype, "r"))
-
-    indptr = mapped(files[0], "int64")
-    if not indptr[-1]:  # An empty file cannot be mapped.
-        return Csr(indptr, np.zeros(0, id_type), np.zeros(0, np.float32))
-    return Csr(indptr, mapped(files[1], id_type), mapped(files[2], "float32"))
+def _open(entry: Path, id_type: str) -> Block:
+    X = disk.mapped_rows([entry / name for name in Csr._fields], id_type)
+    y = np.asarray(np.load(entry / "y.npy", mmap_mode="r"))
+    if (texts := entry / "texts.json").exists():
+        y = np.array(json.loads(texts.read_text()), object)[y]
+    groups = entry / "groups.npy"
+    return Block(X, y, np.load(groups) if groups.exists() else None)

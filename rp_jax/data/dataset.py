@@ -1,30 +1,16 @@
-"""What readers yield (`Block`) and what loaders return (`Examples` and `Dataset`)."""
+"""What every loader returns: a `Dataset` of `Examples`, which can be read in blocks."""
 
 import dataclasses
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from rp_jax.core.errors import InputError
-from rp_jax.core.sparse import Csr
-
-
-class Block(NamedTuple):
-    """Consecutive rows of a file.
-
-    Attributes:
-        X: Sparse rows, or a dense array whose first axis is the rows.
-        y: `[n]` labels, where NaN or "" is no label, or `[n, labels]` with NaN for unknown.
-        groups: int64 `[n]`. The rows of one group must stay on one side of a split.
-        kept: For each column that the user asked to keep, every row's text.
-    """
-
-    X: Csr | np.ndarray
-    y: np.ndarray
-    groups: np.ndarray | None = None
-    kept: Mapping[str, Sequence[str]] | None = None
+from rp_jax.data.blocks import Block
+from rp_jax.data.features.schema import Schema
+from rp_jax.system.terminal import printable
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,6 +32,9 @@ class Examples:
     groups: np.ndarray | None = None
     width: int | None = None
     label_names: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", printable(self.name))
 
     @classmethod
     def of_images(cls, images: np.ndarray, y: np.ndarray, name: str) -> "Examples":
@@ -107,7 +96,7 @@ class Dataset:
     test: Examples | None = None
     d: int | None = None
     validation: Examples | None = None
-    schema: Any = None
+    schema: Schema | None = None
 
     def fingerprint(self) -> str:
         """Changes when the rows or their labels do. Workdirs store it, so it must stay stable."""

@@ -1,152 +1,245 @@
-"""A user's rows, from a file in any format we read or from an array."""
+"""A user's rows, from files in any format that we read."""
 
-import functools
-import os
-import zipfile
-from collections.abc import Iterable, Iterator
+import dataclasses
+import json
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from rp_jax.core.errors import InputError
-from rp_jax.core.sparse import Csr, check_real, check_rows
-from rp_jax.cpu.selection import keep_entries
+from rp_jax.data.blocks import NO_GROUP, Block, is_text, merge_small_blocks
 from rp_jax.data.cache import cached
 from rp_jax.data.dataset import Dataset, Examples
-from rp_jax.data.readers.libsvm import Block, joined, reading, stream_libsvm
+from rp_jax.data.readers import arrays, tables
+from rp_jax.data.readers.arrays import as_labels, as_rows
+from rp_jax.data.readers.libsvm import starts_as_libsvm, stream_libsvm
+from rp_jax.data.readers.libsvm_labels import finished_labels
+from rp_jax.data.readers.opening import STANDARD_INPUT, Paths, name_of, part_files
+from rp_jax.data.readers.options import NO_OPTIONS, ReadOptions, Request
 from rp_jax.data.view import View
 
-_BLOCK_NUMBERS = 1 << 22
-_ROWS, _LABELS = ("X", "x"), ("y", "Y", "labels")
+__all__ = [
+    "ReadOptions",
+    "as_labels",
+    "as_rows",
+    "check_not_table",
+    "files_read",
+    "merge_small_blocks",
+    "own_files",
+    "read",
+    "stream",
+]
+
+Labels = tuple[np.ndarray, tuple[str, ...]]
+"""Labels, and the names of their columns if they are `[n, labels]`."""
 
 
-def as_rows(X: Any, *, first_row: int = 0) -> Csr:
-    """Checked float32 rows, without repeated ids or stored zeros, from SciPy or NumPy input."""
-    if isinstance(X, Csr):
-        return X
-    if scipy.sparse.issparse(X) and not (X := X.tocsr()).has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    indptr, ids, values = Csr.of(X).trimmed()
-    with np.errstate(over="ignore"):  # What overflows is refused as infinite.
-        rows = Csr(indptr, ids, values.astype(np.float32, copy=False))
-    check_rows(rows, 2**63, first_row=first_row)
-    return keep_entries(rows, rows.values != 0)
+def _numbered_labels(y: np.ndarray, options: ReadOptions) -> Labels:
+    return y, tuple(map(str, range(y.shape[1]))) if y.ndim == 2 else ()
+
+
+def _named_labels(y: np.ndarray, options: ReadOptions) -> Labels:
+    return y, tuple(options.schema.labels) if options.schema and y.ndim == 2 else ()
+
+
+def _stream_tables(files: Sequence[str], options: ReadOptions, request: Request) -> Iterator[Block]:
+    if options.schema is None:
+        raise InputError(f"{name_of(files)} is a table, but the model was not trained on one")
+    return tables.stream_table(
+        files,
+        options.schema,
+        need_labels=request.need_labels,
+        group=options.group,
+        keep=options.keep,
+    )
+
+
+class Reader(NamedTuple):
+    """One file format.
+
+    Attributes:
+        name: What messages call a file in this format.
+        accepts: Whether a path is such a file.
+        stream: Yields the blocks of some such files.
+        finish_labels: The final form of all the labels that `stream` yielded.
+        files_beside: The other files that `stream` may open for a path.
+        dense_width: For a path and a part, the number of columns if the file states it.
+    """
+
+    name: str
+    accepts: Callable[[str], bool]
+    stream: Callable[[Sequence[str], ReadOptions, Request], Iterator[Block]]
+    finish_labels: Callable[[np.ndarray, ReadOptions], Labels]
+    files_beside: Callable[[str], list[Path]] = lambda path: []
+    dense_width: Callable[[str, str], int | None] = lambda path, part: None
+
+
+ARRAYS = Reader(
+    "an array",
+    arrays.is_array_file,
+    arrays.stream_arrays,
+    _numbered_labels,
+    arrays.files_beside,
+    arrays.dense_width,
+)
+LIBSVM = Reader("LIBSVM text", lambda path: True, stream_libsvm, lambda y, _: finished_labels(y))
+
+TABLES = Reader(
+    "a table",
+    lambda path: tables.is_table(path) and not starts_as_libsvm(path),
+    _stream_tables,
+    _named_labels,
+)
+
+READERS = (ARRAYS, TABLES, LIBSVM)
+"""A file goes to the first reader that accepts it."""
 
 
 def stream(
-    path: str, *, need_labels: bool, part: str = "test", dense: bool = False
+    paths: Paths,
+    options: ReadOptions = NO_OPTIONS,
+    *,
+    need_labels: bool,
+    part: str = "test",
+    dense: bool = False,
 ) -> Iterator[Block]:
-    """Yields the rows of LIBSVM text, a .npy or a .npz file in blocks, with NaN for missing labels.
+    """Yields the rows of a file, a folder of part files or a list of either, in blocks.
 
-    A .npz holds a SciPy matrix or `X`, with `y`; or `x_train`, `y_train`, `x_test` and `y_test`, of
-    which `part` picks two, or refuses to if empty.
-    Without `y`, the labels are in NAME.labels.npy beside the file.
-    With `dense`, blocks of a dense array stay as they are, unchecked.
+    Args:
+        paths: "-" is standard input, whose lines are yielded as they arrive.
+        options: What training found out, and the columns to keep.
+        need_labels: Whether to refuse rows that have no usable label.
+        part: "train" or "test", for a .npz that holds both. If empty, such a file is refused.
+        dense: Whether the blocks of a dense array stay as they are, unchecked.
     """
-    if not _is_array(path):
-        yield from stream_libsvm(path, need_labels=need_labels)
-        return
-    X, y = _arrays(Path(path), part)
-    if y is None and need_labels:
+    files = part_files(paths)
+    yield from _reader_for(files, options).stream(files, options, Request(need_labels, part, dense))
+
+
+def check_not_table(paths: Paths) -> None:
+    """For the commands that work on numbered features, which only training makes from a table."""
+    if _reader_for(part_files(paths), NO_OPTIONS) is TABLES:
         raise InputError(
-            f"{path}: no {part} labels; save them in it, or as {_labels_beside(Path(path))}"
+            f"{name_of(paths)} is a table, which only train, predict and evaluate read; save its "
+            "numbers with numpy.save, or as LIBSVM text"
         )
-    try:
-        check_real(X)
-        if not X.shape[0]:
-            raise InputError("the file has no rows")
-        y = np.full(X.shape[0], np.nan) if y is None else as_labels(y)
-        if len(y) != X.shape[0]:
-            raise InputError(f"{X.shape[0]:,} rows but {len(y):,} labels")
-        step = max(1, _BLOCK_NUMBERS * len(y) // max(X.size, 1))
-        for start in range(0, len(y), step):
-            rows = X[start : start + step]
-            keep = dense and isinstance(X, np.ndarray)
-            yield rows if keep else as_rows(rows, first_row=start), y[start : start + step]
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
-def as_labels(y: np.ndarray) -> np.ndarray:
-    """One label for each row, with byte strings decoded."""
-    if y.size != max(y.shape, default=1):
-        raise InputError(f"expected one label a row, got shape {list(y.shape)}; if one-hot, argmax")
-    return np.char.decode(y.ravel(), errors="replace") if y.dtype.kind == "S" else y.ravel()
+def files_read(paths: Paths) -> list[Path]:
+    """All the files that `stream` may open."""
+    files = [file for file in part_files(paths) if file != STANDARD_INPUT]
+    return [path for file in files for path in (Path(file), *_reader_of(file).files_beside(file))]
 
 
-def files_read(path: str) -> list[Path]:
-    """All that `stream` may open."""
-    return [] if path == "-" else [Path(path), _labels_beside(Path(path))]
+def read(
+    paths: Paths, part: str = "test", options: ReadOptions = NO_OPTIONS, *, is_training: bool = True
+) -> Examples:
+    """All the labelled rows of some files, through the cache.
+
+    Only rows that are read for training can establish that there are several labels.
+    """
+    files = part_files(paths)
+    reader = _reader_for(files, options)
+    request = Request(part=part, whole=is_training)
+    can_reread = all(file != STANDARD_INPUT and Path(file).is_file() for file in files)
+    X, y, groups, _ = cached(
+        files_read(files) if can_reread else [],
+        _cache_key(reader, options, request),
+        lambda: reader.stream(files, options, request),
+    )
+    y, names = reader.finish_labels(y, options)
+    return Examples(
+        View(X),
+        y.astype(str) if y.dtype == object else y,
+        name_of(paths),
+        groups=None if groups is None else _with_lone_rows_apart(groups),
+        width=reader.dense_width(files[0], part),
+        label_names=options.label_names or names,
+    )
 
 
-def _labels_beside(path: Path) -> Path:
-    return path.with_suffix(".labels.npy")
+def own_files(
+    train: Paths, test: Paths = "", validation: Paths = "", options: ReadOptions = NO_OPTIONS
+) -> Dataset:
+    """Reads the training files, and then the others as those were read.
+
+    Without `test`, the test rows are those of a training .npz that holds both parts.
+    """
+    files = part_files(train)
+    options = dataclasses.replace(options, keep=())
+    if _reader_for(files, options) is TABLES and options.schema is None:
+        schema = tables.infer_schema(
+            files, labels=options.labels, group=options.group, kinds=options.kinds
+        )
+        options = dataclasses.replace(options, schema=schema)
+    examples = read(train, "train", options)
+    as_trained = dataclasses.replace(
+        options, label_names=examples.label_names, text_labels=is_text(examples.y)
+    )
+
+    def read_like_training(paths: Paths) -> Examples | None:
+        if not paths:
+            return None
+        other = read(paths, "test", as_trained, is_training=False)
+        if other.y.ndim != examples.y.ndim:
+            raise InputError(f"{other.name} has several labels a row, and {examples.name} has one")
+        if examples.width and other.width and other.width != examples.width:
+            raise InputError(
+                f"{other.name} has {other.width:,} columns, but {examples.name} has "
+                f"{examples.width:,}"
+            )
+        return other
+
+    if not test and all(map(arrays.has_test_part, files)):
+        test = train
+    return Dataset(
+        examples,
+        read_like_training(test),
+        validation=read_like_training(validation),
+        schema=options.schema,
+    )
 
 
-def _arrays(path: Path, part: str) -> tuple[Any, np.ndarray | None]:
-    X: Any
-    with reading(str(path)):
-        stored = np.load(path, mmap_mode="r")
-        if isinstance(stored, np.ndarray):
-            X, y, suffix = stored, None, ""
-        else:
-            with stored:
-                suffix = _suffix(stored, part, path)
-                X, y = (_first_of(stored, names, suffix) for names in (_ROWS, _LABELS))
-                if "format" in stored:
-                    X = scipy.sparse.load_npz(path).tocsr()
-                elif X is None:
-                    raise InputError(
-                        f"{path}: expected X or x_{part or 'train'}, found {', '.join(stored)}"
-                    )
-        if y is None and not suffix and _labels_beside(path).exists():
-            y = np.load(_labels_beside(path))
-    return (X.reshape(len(X), -1) if X.ndim > 2 else X), y
+def _reader_of(file: str) -> Reader:
+    return next(reader for reader in READERS if reader.accepts(file))
 
 
-def _suffix(stored: Any, part: str, path: Path) -> str:
-    """What the names of the wanted rows and their labels end with."""
-    found = [end for end in ("", "_train", "_test") if any(x + end in stored for x in _ROWS)]
-    if not part and len(found) > 1:
-        raise InputError(f"{path} holds training and test rows; save each to a file of its own")
-    return f"_{part}" if f"_{part}" in found else found[0] if found and not part else ""
+def _reader_for(files: Sequence[str], options: ReadOptions) -> Reader:
+    """The one reader of all these files. Options about columns say that they are a table."""
+    if options.schema or options.labels or options.group or options.kinds:
+        for file in files:
+            if ARRAYS.accepts(file) or starts_as_libsvm(file):
+                why = (
+                    "training read a table" if options.schema else "only a table has named columns"
+                )
+                raise InputError(f"{name_of(file)} is {_reader_of(file).name}, but {why}")
+        return TABLES
+    reader = _reader_of(files[0])
+    for file in files[1:]:
+        if (other := _reader_of(file)) is not reader:
+            raise InputError(
+                f"{name_of(files[0])} is {reader.name} and {name_of(file)} is {other.name}; "
+                "part files must have one format"
+            )
+    return reader
 
 
-def _first_of(stored: Any, names: tuple[str, ...], suffix: str) -> np.ndarray | None:
-    return next((stored[name + suffix] for name in names if name + suffix in stored), None)
+def _cache_key(reader: Reader, options: ReadOptions, request: Request) -> str:
+    """Everything but the files' contents that the rows depend on."""
+    fields: dict[str, Any] = vars(options) | {"kinds": dict(options.kinds)}
+    fields["schema"] = options.schema and options.schema.to_json()
+    part = request.part if reader is ARRAYS else ""
+    return json.dumps([reader.name, part, fields], sort_keys=True)
 
 
-def read(path: str | os.PathLike[str], part: str = "test") -> Examples:
-    """All the labelled rows of a file, through the cache."""
-    name = str(path)
-    parse = functools.partial(stream, name, need_labels=True, part=part)
-    X, y = cached(files_read(name), part if _is_array(name) else "", parse)
-    return Examples(View(X), y, name)
-
-
-def _is_array(path: str) -> bool:
-    return Path(path).suffix.lower() in (".npy", ".npz")
-
-
-def own_files(train: str, test: str) -> Dataset:
-    """A training file and, if `test` is not empty or the first holds one, a test set."""
-    examples = read(train, "train")
-    if not test and Path(train).suffix.lower() == ".npz":
-        with zipfile.ZipFile(train) as archive:
-            test = train if {f"{x}_test.npy" for x in _ROWS} & set(archive.namelist()) else ""
-    return Dataset(examples, read(test) if test else None)
-
-
-def merge_small_blocks(blocks: Iterable[Block], nonzeros: int = 1 << 21) -> Iterator[Block]:
-    """Small sparse blocks joined until they hold `nonzeros`, since large ones project faster."""
-    held: list[Block] = []
-    for block in blocks:
-        held.append(block)
-        if not isinstance(block[0], Csr) or sum(X.nnz + X.n for X, _ in held) >= nonzeros:
-            yield held[0] if len(held) == 1 else joined(held)
-            held = []
-    if held:
-        yield joined(held)
+def _with_lone_rows_apart(groups: np.ndarray) -> np.ndarray:
+    """Gives each row that has no group a number that no other row has."""
+    is_lone = groups == NO_GROUP
+    if not is_lone.any():
+        return groups
+    groups = groups.copy()
+    unused = np.setdiff1d(np.arange(len(groups)), groups)
+    groups[is_lone] = unused[: is_lone.sum()]
+    return groups

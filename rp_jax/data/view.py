@@ -10,7 +10,8 @@ import numpy as np
 from rp_jax.core.sparse import Csr
 from rp_jax.cpu.runtime import prefetch_map
 from rp_jax.cpu.selection import take_rows
-from rp_jax.data import cache
+from rp_jax.data import cache, disk
+from rp_jax.data.blocks import Block
 
 MOST_IN_MEMORY = 1 << 24
 """Nonzeros of which training makes whole copies."""
@@ -66,13 +67,12 @@ class View:
         return dataclasses.replace(self, transforms=(*self.transforms, transform))
 
     def stored(self, *, on_disk: bool = False) -> "View":
-        """The same rows, transformed once and for all if they fit memory, or else the disk."""
+        """The same rows, transformed once and for all if memory or, with `on_disk`, a disk fits."""
         if not self.is_large:
             return View(self[:])
         if on_disk and cache.has_room_for(8 * (self.nnz + len(self))):
-            return View(
-                cache.write_to_temporary_files((X, np.zeros(0)) for _, X in self.blocks())[0]
-            )
+            blocks = (Block(X, np.zeros(0)) for _, X in self.blocks())
+            return View(disk.write_to_temporary_files(blocks).X)
         return self
 
     def blocks(self, order: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Csr]]:

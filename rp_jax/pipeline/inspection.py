@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import time
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,8 +13,8 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 
 from rp_jax.core.sparse import MAX_DEVICE_FEATURES, Csr
 from rp_jax.cpu.selection import take_rows
+from rp_jax.data.blocks import Block, labels_as_text
 from rp_jax.data.ids import distinct_ids
-from rp_jax.data.readers.libsvm import Block
 from rp_jax.projections.project import project
 from rp_jax.projections.schemes import SCHEMES
 
@@ -22,7 +22,11 @@ DIMS = (64, 256, 1024, 4096)
 GOOD_ENOUGH = 0.15
 """The distortion that a recommended k must reach."""
 
-_SAMPLE_ROWS, _SAMPLE_NONZEROS, _PAIRS_A_ROW, _IDS_TRIED = 1000, 200_000, 4, 2000
+MOST_LABELS_COUNTED = 100_000
+
+_SAMPLE_ROWS, _FEWEST_SAMPLE_ROWS, _SAMPLE_NONZEROS = 1000, 20, 200_000
+_PAIRS_A_ROW = 4
+_IDS_TRIED = 2000  # to find the share of features that a scheme loses
 
 
 @dataclasses.dataclass
@@ -34,7 +38,7 @@ class Survey:
     d: int
     distinct: int
     longest: int
-    labels: collections.Counter[Any]
+    labels: collections.Counter[str]
     sample: Csr
 
 
@@ -55,23 +59,25 @@ class Trial(NamedTuple):
 
 
 def survey(blocks: Iterable[Block]) -> Survey:
-    """Memory follows the distinct ids, not the rows."""
-    rng, labels = np.random.default_rng(0), collections.Counter[Any]()
+    """Reads the blocks once. Memory follows the distinct ids, not the rows."""
+    rng, labels = np.random.default_rng(0), collections.Counter[str]()
     rows = nonzeros = longest = 0
-    ids, tickets = np.zeros(0, np.int64), np.zeros(0)
+    ids, random_keys = np.zeros(0, np.int64), np.zeros(0)
     sample = Csr(np.zeros(1, np.int64), ids, np.zeros(0, np.float32))
-    for X, y in blocks:
-        rows, nonzeros, longest = (
-            rows + X.n,
-            nonzeros + X.nnz,
-            max(longest, np.diff(X.indptr).max()),
-        )
+    for X, y, *_ in blocks:
+        rows, nonzeros = rows + X.n, nonzeros + X.nnz
+        longest = max(longest, np.diff(X.indptr).max())
         ids = distinct_ids(np.concatenate([ids, X.trimmed().ids]))[0]
-        labels.update(y[y == y].tolist())  # NaN is no label
-        tickets = np.concatenate([tickets, rng.random(X.n)])
-        drawn = np.argsort(tickets)[:_SAMPLE_ROWS]
-        sample, tickets = take_rows(Csr.concatenate([sample, X]), drawn), tickets[drawn]
-    sample = sample.between(0, max(20, next(sample.spans(_SAMPLE_ROWS, _SAMPLE_NONZEROS)).stop))
+        for label, count in collections.Counter(labels_as_text(y).tolist()).items():
+            # The first fields may be the rows' names, which would fill memory.
+            if label and (label in labels or len(labels) < MOST_LABELS_COUNTED):
+                labels[label] += count
+        # Each row draws a random key, and the sample is the rows with the smallest keys so far.
+        random_keys = np.concatenate([random_keys, rng.random(X.n)])
+        drawn = np.argsort(random_keys)[:_SAMPLE_ROWS]
+        sample, random_keys = take_rows(Csr.concatenate([sample, X]), drawn), random_keys[drawn]
+    rows_that_fit = next(sample.spans(_SAMPLE_ROWS, _SAMPLE_NONZEROS)).stop
+    sample = sample.between(0, max(_FEWEST_SAMPLE_ROWS, rows_that_fit))
     d = int(ids.max(initial=0)) + 1
     return Survey(rows, nonzeros, d, len(ids), int(longest), labels, sample.trimmed())
 
@@ -103,11 +109,11 @@ def trials(X: Csr, d: int) -> list[Trial]:
 
 def recommend(results: list[Trial]) -> Trial:
     """The smallest good k, and there the fastest scheme that loses nothing and is near the best."""
-    whole = [trial for trial in results if not trial.lost]
-    k = min((trial.k for trial in whole if trial.distortion <= GOOD_ENOUGH), default=DIMS[-1])
-    best = min(trial.distortion for trial in whole if trial.k == k)
-    near = [t for t in whole if t.k == k and t.distortion <= max(1.15 * best, GOOD_ENOUGH)]
-    return min(near, key=lambda trial: trial.seconds)
+    lossless = [trial for trial in results if not trial.lost]
+    k = min((trial.k for trial in lossless if trial.distortion <= GOOD_ENOUGH), default=DIMS[-1])
+    best = min(trial.distortion for trial in lossless if trial.k == k)
+    near_best = [t for t in lossless if t.k == k and t.distortion <= max(1.15 * best, GOOD_ENOUGH)]
+    return min(near_best, key=lambda trial: trial.seconds)
 
 
 def plot(results: list[Trial]) -> Figure:

@@ -7,7 +7,7 @@ import numpy as np
 from rp_jax.core.errors import InputError
 from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.data.files import as_labels, as_rows
-from rp_jax.data.readers.libsvm import reading
+from rp_jax.data.readers.opening import reading
 from rp_jax.data.view import View
 
 # The names that images and their labels may have in a file, in order of preference.

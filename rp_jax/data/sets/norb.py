@@ -4,11 +4,10 @@ import math
 from pathlib import Path
 
 import numpy as np
-import xopen
 
 from rp_jax.core.errors import InputError
 from rp_jax.data.dataset import Dataset, Examples
-from rp_jax.data.readers.libsvm import reading
+from rp_jax.data.readers.opening import open_decompressed
 from rp_jax.data.sets.download import fetch
 
 SIDE = 32
@@ -40,7 +39,7 @@ def norb(*, path: str, mirror: str) -> Dataset:
 
 def _matrix(path: Path) -> np.ndarray:
     """Little-endian int32 magic, rank and at least three sizes, then the numbers."""
-    with reading(str(path)), xopen.xopen(path, "rb", threads=0) as file:
+    with open_decompressed(path) as file:
         magic, rank = np.frombuffer(file.read(8), "<i4").tolist()
         if magic not in _DTYPES or not 1 <= rank <= 4:
             raise InputError(f"{path}: not a NORB matrix file")

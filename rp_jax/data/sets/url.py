@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-import xopen
 from tqdm import tqdm
 
 from rp_jax.core.errors import InputError
+from rp_jax.data.blocks import Block, is_text
 from rp_jax.data.cache import cached
 from rp_jax.data.dataset import Dataset, Examples
-from rp_jax.data.readers.libsvm import Block, parse, reading, stream_libsvm
+from rp_jax.data.readers.libsvm import parse, stream_libsvm
+from rp_jax.data.readers.opening import open_decompressed
 from rp_jax.data.sets.download import fetch
 from rp_jax.data.view import View
 
@@ -53,7 +54,7 @@ def _read(path: Path) -> tuple[Examples, np.ndarray]:
     files = {int(match[1]): file for file in names if (match := _DAY.fullmatch(file.name))}
     days: Iterator[Day] = ((day, stream_libsvm(files[day])) for day in sorted(files))
     days = days if path.is_dir() else _in_archive(path)
-    X, y = cached([path, *sorted(files.values())], "url", lambda: _checked(days, path))
+    X, y, *_ = cached([path, *sorted(files.values())], "url", lambda: _checked(days, path))
     return Examples(View(X), y[:, 0], str(path)), y[:, 1].astype(int)
 
 
@@ -64,12 +65,14 @@ def _checked(days: Iterator[Day], path: Path) -> Iterator[Block]:
         if day in seen:
             raise InputError(f"{path}: Day{day}.svm occurs twice")
         seen.add(day)
-        for X, y in blocks:
+        for X, y, *_ in blocks:
+            if is_text(y):
+                raise InputError(f"{path}: day {day} has labels that are not numbers")
             if (largest := X.ids.max(initial=0)) > FEATURES:
                 raise InputError(
                     f"{path}: day {day} has id {largest}, but url has {FEATURES:,} features"
                 )
-            yield X, np.c_[y, np.full(len(y), day)]
+            yield Block(X, np.c_[y, np.full(len(y), day)])
     if not seen:
         raise InputError(f"{path}: found no files named Day0.svm, Day1.svm, ...")
     if missing := sorted(set(range(min(seen), max(seen))) - seen):
@@ -78,7 +81,7 @@ def _checked(days: Iterator[Day], path: Path) -> Iterator[Block]:
 
 def _in_archive(path: Path) -> Iterator[Day]:
     """Parses members straight from the archive. Nothing is unpacked, so nothing is misplaced."""
-    with reading(str(path)), xopen.xopen(path, "rb", threads=0) as file:
+    with open_decompressed(path) as file:
         try:
             with tarfile.open(fileobj=file, mode="r|", bufsize=1 << 20) as archive:
                 for member in archive:
