@@ -55,7 +55,7 @@ def explain_entry(text: bytes, row_start: int, at: int) -> str:
         return "binary data, not LIBSVM text"
     row, rest = tokens_of(line), tokens_of(line_at(text, at))
     token = rest[0] if rest else repr(line)
-    if any(re.match(rf"({NUMBER}|'\w*)?\|", word) for word in row):
+    if any("|" in word for word in row[1:]):
         return VOWPAL_WABBIT
     if row and row[0].startswith("__label__"):
         return "this looks like fastText's format; save the labels and the texts as a CSV file"

@@ -15,13 +15,13 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import xopen
 
 from rp_jax.core.errors import InputError
 from rp_jax.data.features import cells
 from rp_jax.data.features.cells import TEXT, Batch, Table
 from rp_jax.data.readers.delimited import read_delimited
-from rp_jax.data.readers.libsvm import MAX_LINE_BYTES, reading
+from rp_jax.data.readers.libsvm import MAX_LINE_BYTES
+from rp_jax.data.readers.opening import decompressed, reading
 
 _pipe_copies: dict[Any, IO[bytes]] = {}
 """Temporary files that hold what came through pipes, which training has to read several times."""
@@ -78,7 +78,7 @@ def _opened(origin: Path | IO[bytes]) -> Iterator[Any]:
     """Decompressed bytes that can be peeked at."""
     with contextlib.ExitStack() as stack:
         raw = stack.enter_context(origin.open("rb")) if isinstance(origin, Path) else origin
-        file: Any = xopen.xopen(raw, "rb", threads=0)
+        file: Any = stack.enter_context(decompressed(raw))
         yield file if hasattr(file, "peek") else io.BufferedReader(file)
 
 
