@@ -4,6 +4,7 @@ import concurrent.futures
 import dataclasses
 import os
 import time
+import types
 
 import numpy as np
 import pytest
@@ -82,6 +83,52 @@ def test_entries_of_deleted_and_of_bad_files_do_not_stay(text):
     with pytest.raises(rp.InputError, match=r"bad\.svm:2"):
         files.read(bad)
     assert entries() == []
+
+
+def test_an_edit_through_a_memory_map_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "SMALLEST_CACHED", 1)
+    monkeypatch.setattr(cache, "_CHECKSUM_BYTES", 64)
+    array = np.lib.format.open_memmap(path := tmp_path / "x.npy", "w+", np.float32, (50, 2))
+    np.save(tmp_path / "x.labels.npy", np.arange(50))
+    for value in (1, 2):
+        array[-1, -1] = value
+        assert files.read(path).X[:].values.tolist() == [value]
+
+
+def test_a_file_that_changes_while_it_is_read_is_not_kept(text):
+    def parse():
+        yield from libsvm.stream_libsvm(text)
+        text.write_text("1 1:1\n")
+
+    assert len(cache.cached([text], "", parse).y) == 600
+    assert entries() == []
+
+
+def test_rows_removed_from_a_file_leave_the_cache(text, monkeypatch):
+    files.read(text)
+    monkeypatch.setattr(cache, "SMALLEST_CACHED", 100)
+    text.write_text("1 1:1\n")
+    files.read(text)
+    assert entries() == []
+
+
+@pytest.mark.parametrize("labels", [("ham", "spam"), ("1,5", "2")])
+def test_text_labels_and_groups_are_cached(text, parses, labels):
+    text.write_text(f"{labels[0]} qid:4 1:1\n{labels[1]} qid:9 2:1\n")
+    for examples in (files.read(text), files.read(text)):
+        assert examples.y.tolist() in (["ham", "spam"], [[1, 0, 1], [0, 1, 0]])
+        assert examples.groups.tolist() == [4, 9]
+    assert len(parses) == 1
+
+
+def test_a_table_is_read_once_for_each_choice_of_columns(text, monkeypatch):
+    (table := text.with_name("t.csv")).write_text("a,b,t\n" + "x,u,hi there\ny,v,bye now\n" * 9)
+    choices = {("a",): ["x", "y"], ("b",): ["u", "v"]}
+    for _ in range(2):
+        for labels, expected in choices.items():
+            data = files.own_files(table, options=files.ReadOptions(labels, group="t"))
+            assert (data.train.y[:2].tolist(), len(set(data.train.groups))) == (expected, 2)
+        monkeypatch.setattr(files, "tables", types.SimpleNamespace(is_table=lambda _: True))
 
 
 def test_ids_widen_when_a_late_block_needs_it():

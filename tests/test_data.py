@@ -5,7 +5,7 @@ import scipy.sparse
 import rp_jax as rp
 from rp_jax.core.sparse import Csr
 from rp_jax.data import files
-from rp_jax.data.ids import Vocabulary, distinct_ids
+from rp_jax.data.ids import Vocabulary, _new_table, distinct_ids
 from rp_jax.data.sets.synthetic import synthetic
 from tests.support import random_rows
 
@@ -37,6 +37,12 @@ def test_distinct_ids_and_vocabulary():
     ]
 
 
+def test_ids_that_differ_only_in_high_bits_spread_over_the_table():
+    for shift in (0, 20, 32, 48):
+        taken = _new_table(np.arange(20_000) << shift, 20_000) >= 0
+        assert np.diff(np.flatnonzero(~taken)).max() < 100  # the longest run of probes
+
+
 def test_array_files_read_as_their_rows(tmp_path):
     X, y = random_rows(6, 8, 0.5), np.arange(6)
     scipy.sparse.save_npz(tmp_path / "a.npz", X.tocoo())
@@ -60,7 +66,22 @@ def test_array_files_read_as_their_rows(tmp_path):
         ({"X": [[1.0]], "y": [0, 1]}, "1 rows but 2 labels"),
         ({"rows": [[1.0]]}, "found rows"),
         ({"X": [["a"]], "y": [0]}, "real numbers"),
-        ({"X": np.array([[None]]), "y": [0]}, "Python objects"),
+        ({"X": np.array([[None]]), "y": [0]}, "pickled.*save_npz"),
+        ({"X": [[1.0]], "y": [0], "groups": [1, 2]}, "1 rows but 2 groups"),
+        ({"X": [[1.0]], "y": [["a", "b"]]}, "cannot have the type"),
+        ({"X": [[1.0], [2.0]], "y": np.ones((2, 2, 2))}, "expected labels of shape"),
+        ({"X": 1.0, "y": [0]}, "no rows"),
+        (
+            {
+                "format": "csc",
+                "shape": [2, 1],
+                "data": [1],
+                "indices": [10**9],
+                "indptr": [0, 1],
+                "y": [0, 1],
+            },
+            "damaged",
+        ),
     ],
 )
 def test_bad_array_files(tmp_path, arrays, cause):

@@ -59,6 +59,12 @@ def cached(sources: Sequence[Path], key: str, parse: Callable[[], Iterable[Block
         return _build(entry, parse(), sources, digests)
 
 
+def cached_text(sources: Sequence[Path], key: str, compute: Callable[[], str]) -> str:
+    """As `cached`, for a text that takes a pass over the sources. It is stored as a row's label."""
+    empty_row = Csr(np.zeros(2, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
+    return cached(sources, key, lambda: [Block(empty_row, np.array([compute()], object))]).y[0]
+
+
 def scratch(shape: tuple[int, int]) -> np.ndarray:
     """Float32 zeros, in memory if they are few and else in a file that has no name."""
     if (size := 4 * shape[0] * shape[1]) <= SCRATCH_IN_MEMORY:

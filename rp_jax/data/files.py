@@ -10,8 +10,9 @@ import numpy as np
 
 from rp_jax.core.errors import InputError
 from rp_jax.data.blocks import NO_GROUP, Block, is_text, merge_small_blocks
-from rp_jax.data.cache import cached
+from rp_jax.data.cache import cached, cached_text
 from rp_jax.data.dataset import Dataset, Examples
+from rp_jax.data.features.schema import Schema
 from rp_jax.data.readers import arrays, tables
 from rp_jax.data.readers.arrays import as_labels, as_rows
 from rp_jax.data.readers.libsvm import starts_as_libsvm, stream_libsvm
@@ -143,12 +144,8 @@ def read(
     files = part_files(paths)
     reader = _reader_for(files, options)
     request = Request(part=part, whole=is_training)
-    can_reread = all(file != STANDARD_INPUT and Path(file).is_file() for file in files)
-    X, y, groups, _ = cached(
-        files_read(files) if can_reread else [],
-        _cache_key(reader, options, request),
-        lambda: reader.stream(files, options, request),
-    )
+    key = _cache_key(f"{reader.name}, {is_training=}", part if reader is ARRAYS else "", options)
+    X, y, groups, _ = cached(_sources(files), key, lambda: reader.stream(files, options, request))
     y, names = reader.finish_labels(y, options)
     return Examples(
         View(X),
@@ -170,10 +167,7 @@ def own_files(
     files = part_files(train)
     options = dataclasses.replace(options, keep=())
     if _reader_for(files, options) is TABLES and options.schema is None:
-        schema = tables.infer_schema(
-            files, labels=options.labels, group=options.group, kinds=options.kinds
-        )
-        options = dataclasses.replace(options, schema=schema)
+        options = dataclasses.replace(options, schema=_schema_of(files, options))
     examples = read(train, "train", options)
     as_trained = dataclasses.replace(
         options, label_names=examples.label_names, text_labels=is_text(examples.y)
@@ -226,12 +220,25 @@ def _reader_for(files: Sequence[str], options: ReadOptions) -> Reader:
     return reader
 
 
-def _cache_key(reader: Reader, options: ReadOptions, request: Request) -> str:
-    """Everything but the files' contents that the rows depend on."""
-    fields: dict[str, Any] = vars(options) | {"kinds": dict(options.kinds)}
-    fields["schema"] = options.schema and options.schema.to_json()
-    part = request.part if reader is ARRAYS else ""
-    return json.dumps([reader.name, part, fields], sort_keys=True)
+def _schema_of(files: Sequence[str], options: ReadOptions) -> Schema:
+    def infer() -> str:
+        asked: Any = {"labels": options.labels, "group": options.group, "kinds": options.kinds}
+        return tables.infer_schema(files, **asked).to_json()
+
+    return Schema.from_json(cached_text(_sources(files), _cache_key("schema", "", options), infer))
+
+
+def _sources(files: Sequence[str]) -> list[Path]:
+    """What a cache entry depends on. Nothing, and so no entry, if a pipe is among the files."""
+    can_reread = all(file != STANDARD_INPUT and Path(file).is_file() for file in files)
+    return files_read(files) if can_reread else []
+
+
+def _cache_key(what: str, part: str, options: ReadOptions) -> str:
+    """Everything but the files' contents that a cache entry depends on."""
+    schema = options.schema and options.schema.to_json()
+    fields = vars(options) | {"kinds": dict(options.kinds), "schema": schema}
+    return json.dumps([what, part, fields], sort_keys=True)
 
 
 def _with_lone_rows_apart(groups: np.ndarray) -> np.ndarray:

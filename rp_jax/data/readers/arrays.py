@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.io
 import scipy.sparse
 
 from rp_jax.core.blocks import BLOCK
@@ -15,7 +14,8 @@ from rp_jax.core.errors import InputError
 from rp_jax.core.sparse import Csr, check_real, check_rows, to_checked_csr
 from rp_jax.cpu.selection import keep_entries
 from rp_jax.data.blocks import NO_GROUP, Block, labels_as_text
-from rp_jax.data.readers.opening import name_of, open_decompressed, reading
+from rp_jax.data.readers import matrix_market
+from rp_jax.data.readers.opening import name_of, reading
 from rp_jax.data.readers.options import MAX_LABELS, ReadOptions, Request
 
 _ROWS, _LABELS, _GROUPS = ("X", "x"), ("y", "Y", "labels"), ("groups",)
@@ -61,7 +61,7 @@ def files_beside(path: str) -> list[Path]:
 def has_test_part(path: str) -> bool:
     if _format_of(path) != "npz":
         return False
-    with reading(path), np.lib.npyio.NpzFile(path) as stored:
+    with reading(path), Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
         return any(f"{name}_test" in stored.files for name in _ROWS)
 
 
@@ -69,9 +69,7 @@ def dense_width(path: str, part: str) -> int | None:
     """The columns of a dense array, from the file's header. `None` for a sparse matrix."""
     with reading(path):
         if _format_of(path) == "mtx":
-            with open_decompressed(path) as file:
-                _, columns, _, layout, *_ = scipy.io.mminfo(file)
-            return columns if layout == "array" else None
+            return matrix_market.dense_width(path)
         stored = np.load(path, mmap_mode="r")
         if isinstance(stored, np.ndarray):
             return int(np.prod(stored.shape[1:]))
@@ -185,8 +183,7 @@ def _load(path: str, request: Request) -> _Arrays:
     arrays, suffix = _Arrays(None), ""
     with reading(path):
         if _format_of(path) == "mtx":
-            with open_decompressed(path) as file:
-                arrays = _Arrays(scipy.io.mmread(file))
+            arrays = _Arrays(matrix_market.load(path))
         elif isinstance(stored := np.load(path, mmap_mode="r"), np.ndarray):
             arrays = _Arrays(stored)
         else:
