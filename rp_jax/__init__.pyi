@@ -21,4 +21,5 @@ from .projections.schemes import jl_dimension as jl_dimension
 from .projections.schemes import li as li
 from .projections.schemes import sparse_jl as sparse_jl
 from .projections.schemes import srht as srht
+from .projections.sparse import SparseProjection as SparseProjection
 from .projections.tree import project_tree as project_tree

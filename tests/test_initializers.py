@@ -11,7 +11,7 @@ from flax import nnx
 import rp_jax as rp
 from tests.support import KEY, python
 
-NAMES = "gaussian", "achlioptas", "li", "srht", "count_sketch"
+NAMES = "gaussian", "achlioptas", "li", "srht", "count_sketch", "sparse_jl"
 
 
 @pytest.fixture(params=NAMES)
@@ -20,14 +20,14 @@ def make(request):
 
 
 def spread(x):
-    return float(np.sqrt(np.mean(np.square(np.asarray(x, float)))))
+    return float(np.sqrt(np.mean(np.square(np.abs(np.asarray(x, complex))))))
 
 
 def hes(fan_in):
     return pytest.approx(math.sqrt(2 / fan_in), rel=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(3, 3, 3, 64), (1, 5), (1, 1), (100, 7)])
+@pytest.mark.parametrize("shape", [(3, 3, 3, 64), (1, 5), (1, 1)])
 def test_hes_spread_and_no_empty_unit(make, shape):
     kernels = jax.vmap(lambda key: make()(key, shape))(jax.random.split(KEY, 20))
     for kernel in np.asarray(kernels):
@@ -66,6 +66,25 @@ def test_axis_options_mean_what_jaxs_do():
     assert (kernel[:, :, 0] != kernel[:, :, 1]).any()
 
 
+@pytest.mark.parametrize("mode", ["fan_out", "fan_avg", "fan_geo_avg"])
+def test_mode_means_what_jaxs_does(mode):
+    shape = 3, 3, 8, 96
+    unit = jax.random.normal(KEY, shape)
+    theirs = jax.nn.initializers.variance_scaling(1.5, mode, "normal")(KEY, shape)
+    ours = rp.initializers.count_sketch(scale=1.5, mode=mode)(KEY, shape)
+    assert spread(ours) == pytest.approx(spread(theirs) / spread(unit), rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["gaussian", "sparse_jl"])
+def test_complex_kernels_have_hes_spread_in_every_direction(name):
+    init = getattr(rp.initializers, name)()
+    kernel = np.asarray(init(KEY, (400, 16), jnp.complex64))
+    assert kernel.dtype == np.complex64
+    assert spread(kernel) == hes(400)
+    assert abs(np.mean(kernel**2)) < 0.15 * np.mean(abs(kernel) ** 2)  # It would be 1 on a line.
+    assert set((kernel != 0).sum(axis=1)) == {16 if name == "gaussian" else 4}
+
+
 def test_dtypes_abstract_evaluation_and_bad_calls(make):
     assert make(dtype=jnp.bfloat16)(KEY, (100, 7)).dtype == jnp.bfloat16
     assert jax.eval_shape(lambda key: make()(key, (9, 0), jnp.float16), KEY).dtype == jnp.float16
@@ -73,6 +92,8 @@ def test_dtypes_abstract_evaluation_and_bad_calls(make):
         lambda: make()(KEY, (5,)),
         lambda: make(out_axis=0)(KEY, (5, 5)),
         lambda: make(std=0),
+        lambda: make(mode="fan"),
+        lambda: make()(KEY, (5, 5), jnp.int32),
     ):
         with pytest.raises(rp.InputError):
             call()

@@ -13,7 +13,7 @@ import scipy.sparse
 import scipy.stats
 
 import rp_jax as rp
-from rp_jax.projections import project
+from rp_jax.projections import dense_routes
 from rp_jax.projections.forms import Generated, Hadamard, Scattered
 from rp_jax.projections.schemes import SCHEMES
 from tests.support import KEY, python, random_rows
@@ -43,11 +43,11 @@ def test_every_route_agrees_with_the_matrix(scheme):
 def test_every_dense_route_gives_the_same(scheme, dtype):
     p, X = scheme(KEY, 1100, K), random_rows(300, 1100, 1.0, dtype=dtype).toarray()
     routes = {
-        Generated: [project._by_bands],
-        Scattered: [project._by_bands, project._by_scattering],
-        Hadamard: [project._by_sampling, project._by_mixing],
+        Generated: [dense_routes._by_bands],
+        Scattered: [dense_routes._by_bands, dense_routes._by_scattering],
+        Hadamard: [dense_routes._by_sampling, dense_routes._by_mixing],
     }
-    for route in [project._by_blas, *routes[type(p)]]:
+    for route in [dense_routes._by_blas, *routes[type(p)]]:
         route(p, X, out := np.full((300, K), np.nan, dtype))
         close(out, X @ np.asarray(p.matrix(), float), atol=1e-4)
 
@@ -192,7 +192,7 @@ def test_sparse_jl_has_unit_rows_and_even_columns(nonzeros):
 def test_srht_is_signs_times_hadamard_times_a_sparse_gaussian():
     d, k, q = 256, 400, 0.05
     p = rp.srht(KEY, d, k, density=q)
-    signs = np.asarray(p.signs(), float)
+    signs = dense_routes._signs(p).astype(float)
     H = scipy.linalg.hadamard(d) / np.sqrt(d)
     P = H @ (signs[:, None] * np.asarray(p.matrix())) * np.sqrt(k)
     assert_share(signs == 1, 0.5)
@@ -290,7 +290,9 @@ def test_project_tree_is_one_projection_of_independent_leaves():
 @pytest.mark.parametrize("make", [rp.sparse_jl, rp.achlioptas])
 def test_project_tree_needs_one_block_for_100_million_parameters(make):
     tree = [jax.ShapeDtypeStruct((4, 5000, 10_000), jnp.bfloat16)] * 2
-    compiled = rp.project_tree.lower(KEY, tree, 4096, scheme=make).compile()
+    compiled = (
+        jax.jit(lambda tree: rp.project_tree(KEY, tree, 4096, scheme=make)).lower(tree).compile()
+    )
     assert compiled.memory_analysis().temp_size_in_bytes < 2**28
 
 

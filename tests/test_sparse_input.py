@@ -1,7 +1,9 @@
 """Rows enter whole and right, or are refused with the cause."""
 
 import copy
+import functools
 
+import jax
 import numpy as np
 import pytest
 import scipy.sparse
@@ -43,3 +45,44 @@ def test_a_malformed_scipy_matrix_is_refused(name):
         for read in (to_checked_csr, Csr.of, p, lambda Y: rp.project(p, Y)):
             with pytest.raises(rp.InputError, match=r"damaged|is outside"):
                 read(Y)
+
+
+def ways_in(p):
+    tree = functools.partial(rp.project_tree, KEY, k=p.k)
+    return p, p.transpose, rp.fwht, lambda X: rp.project(p, X), lambda X: X @ p, lambda X: tree([X])
+
+
+def test_masked_entries_are_refused_and_an_empty_mask_is_not():
+    p, X = rp.sparse_jl(KEY, 4, 4), np.ma.masked_array(np.ones((2, 4), np.float32), False)
+    for apply in ways_in(p):
+        np.testing.assert_array_equal(apply(X), apply(X.data))
+    X[1, 2] = np.ma.masked
+    for apply in (*ways_in(p), Csr.of, rp.SparseRows.from_scipy, lambda X: p(list(X))):
+        with pytest.raises(rp.InputError, match=r"\[1, 2\] is masked"):
+            apply(X)
+
+
+def test_int64_values_do_not_wrap():
+    p, X = rp.sparse_jl(KEY, 4, 4), np.array([[1_700_000_000_000, 2, 3, 4], [0, 0, -(2**40), 1]])
+    for apply in (*ways_in(p), lambda X: rp.fwht(X.tolist()), lambda X: p(X.tolist())):
+        np.testing.assert_allclose(apply(X), apply(X.astype(np.float32)), rtol=1e-6)
+    rows = rp.SparseRows(*X.nonzero(), X[X != 0], X.shape)
+    np.testing.assert_allclose(p(rows), p(X), rtol=1e-6)
+    with pytest.raises(rp.InputError, match="ids holds 4,294,967,297"):
+        rp.SparseRows(np.array([0]), np.array([2**32 + 1]), np.ones(1), (1, 4))
+
+
+@pytest.mark.parametrize("scheme", [rp.gaussian, rp.sparse_jl])
+def test_rows_takes_ids_of_64_bits_and_refuses_those_out_of_range(scheme):
+    p, ids = scheme(KEY, 2**63 - 1, 8), np.array([5, 2**32 + 5, 2**62 + 5])
+    units = scipy.sparse.csr_matrix((np.ones(3, np.float32), ids, np.arange(4)), (3, p.d))
+    np.testing.assert_allclose(p.rows(ids), rp.project(p, units), rtol=1e-6)
+    for wrong in ([-1], [2**32 + 5], [0.5]):
+        with pytest.raises(rp.InputError):
+            scheme(KEY, 10, 8).rows(wrong)
+
+
+def test_the_gradient_of_an_integer_parameter_counts_as_zero():
+    x = np.ones((2, 4), np.float32)
+    with_float0 = rp.project_tree(KEY, [np.zeros((2, 3), jax.dtypes.float0), x], 4)
+    np.testing.assert_array_equal(with_float0, rp.project_tree(KEY, [0 * x, x], 4))

@@ -59,7 +59,8 @@ def tree(folder: Path) -> Iterator[Row]:
         (rp.achlioptas, 10 * part, ", extrapolated"),
     ):
         leaves = [jnp.ones((n, 1000, size // 4000)) for _ in range(4)]
-        project = rp.project_tree.lower(jax.random.key(0), leaves, k, scheme=scheme).compile()
+        jitted = jax.jit(rp.project_tree, static_argnames=("k", "scheme"))
+        project = jitted.lower(jax.random.key(0), leaves, k, scheme=scheme).compile()
         ours = median(functools.partial(project, jax.random.key(0), leaves)) * total / size
         note = f"{project.memory_analysis().temp_size_in_bytes / 1e6:.0f} MB of temporaries"
         yield Row(

@@ -56,7 +56,7 @@ def _seekable_output(path: Path) -> Iterator[IO[bytes]]:
 
 def run(file: str, scheme: str, dim: int, output: str, features: int | None, seed: int) -> None:
     check_distinct(output, files_read(file))
-    check_count("--dim", dim, most=schemes.MAX_DIM)
+    check_count("--dim", dim, most=schemes.MAX_COLUMNS)
     check_count("--seed", seed, least=0, most=2**31 - 1)
     p = _projection(scheme, features, dim, seed)
     check_not_table(file)

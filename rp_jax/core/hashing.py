@@ -2,11 +2,12 @@
 
 `jax.random` promises a distribution, not values: they move with JAX's version and flags, and a
 saved model must regenerate its projection for good. So the arithmetic is spelled out here, in
-32-bit operations that every backend has. It keeps to the part of `jax.numpy` that `host.lanes`
-teaches to Numba, so the host kernels compile these same functions.
+32-bit operations that every backend has. It keeps to the part of `jax.numpy` that `cpu.lanes`
+teaches to Numba, so the CPU kernels compile these same functions.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +15,14 @@ import numpy as np
 from jax import Array
 from jax.lax import bitcast_convert_type as bitcast
 
+from rp_jax.core.errors import InputError
+
 Words = tuple[Array, Array]
 """64 random bits as two uint32 arrays."""
 
-_GOLDEN = np.uint32(0x9E3779B9)  # 2³² / φ: steps that never fall in line with strided ids
+_GOLDEN = np.uint32(0x9E3779B9)  # 2³² / φ, whose multiples spread evenly over uint32
 _M1, _M2 = np.uint32(0x21F0AAAD), np.uint32(0x735A2D97)  # from Wellons' hash-prospector search
+_SEED_OF_SEEDS: Any = _M1, _M2
 _SQRT_HALF = np.float32(math.sqrt(0.5)).view(np.uint32)
 _LN2 = math.log(2)
 
@@ -94,9 +98,12 @@ def seed_from(key: Array) -> Array:
     """The uint32 `[2]` seed for a typed or raw PRNG key."""
     words = jax.random.key_data(key)
     if words.ndim != 1:
-        raise ValueError(f"expected one PRNG key, got shape {words.shape[:-1]}; use jax.vmap")
+        raise InputError(f"expected one PRNG key, got shape {words.shape[:-1]}; use jax.vmap")
+    # NumPy needs no compiling, and also runs in a forked process.
+    xp: Any = jnp if isinstance(words, jax.core.Tracer) else np
+    words = xp.asarray(words)
     # JAX's generators agree on the first two words that they make of an integer seed.
-    return jnp.stack(row_key((jnp.uint32(_M1), jnp.uint32(_M2)), words[1], words[0]))
+    return jax.device_put(xp.concatenate(row_key(_SEED_OF_SEEDS, words[1:2], words[0:1])))
 
 
 def fold_in(seed: Array, stream: Array | int) -> Array:
@@ -107,7 +114,8 @@ def fold_in(seed: Array, stream: Array | int) -> Array:
 
 def keys_of(seed: Array, ids: Array) -> Words:
     """The keys of the rows `ids`, in the shape of `ids`."""
-    return row_key(seed, ids.astype(jnp.uint32), jnp.uint32(0))
+    high = (ids >> 32).astype(np.uint32) if ids.dtype.itemsize == 8 else np.zeros((), np.uint32)
+    return row_key(seed, ids.astype(np.uint32), high)
 
 
 def _grid(seed: Array, shape: tuple[int, int]) -> tuple[Words, Array]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from flax import struct
@@ -152,11 +153,11 @@ def padded(x: np.ndarray, size: int, fill: float, dtype: Any = None) -> np.ndarr
 class SparseRows:
     """A batch of sparse rows, as a pytree of fixed shape.
 
-    Entry `i` adds `values[i]` at `(rows[i], ids[i])`. Padding has row n, id d and value 0. Being
-    out of range it is dropped, where padding in range would make a GPU queue on one address.
+    Entry `i` adds `values[i]` at `(rows[i], ids[i])`, and is dropped if that is out of range.
+    Padding has row n, id d and value 0; padding in range would make a GPU queue on one address.
 
     Attributes:
-        rows: int32 `[capacity]`, ascending.
+        rows: int32 `[capacity]`, in any order. Ascending rows save some products a sort.
         ids: int32 `[capacity]`.
         values: `[capacity]`.
         shape: `(n, d)`, static.
@@ -166,6 +167,14 @@ class SparseRows:
     ids: Array
     values: Array
     shape: tuple[int, int] = struct.field(pytree_node=False)
+
+    def __post_init__(self) -> None:
+        # On its way into `jit`, a NumPy array would lose its mask and its integers' high bits.
+        for name in ("rows", "ids", "values"):
+            if isinstance(array := getattr(self, name), np.ndarray):
+                check_unmasked(array)
+                if array.dtype.kind in "iu" and array.dtype not in (np.int8, np.int16, np.int32):
+                    object.__setattr__(self, name, _narrowed(name, array))
 
     @property
     def dtype(self) -> np.dtype:
@@ -190,7 +199,7 @@ class SparseRows:
         capacity = bucket(rows.nnz) if capacity is None else capacity
         if capacity < rows.nnz:
             raise InputError(f"capacity {capacity:,} cannot hold {rows.nnz:,} nonzeros")
-        if getattr(X, "dtype", None) in (np.float16, jax.numpy.bfloat16):  # SciPy holds neither.
+        if getattr(X, "dtype", None) in (np.float16, jnp.bfloat16):  # SciPy holds neither.
             rows = rows._replace(values=rows.values.astype(X.dtype))
         return jax.device_put(cls.pad(rows, (rows.n, d), capacity))
 
@@ -208,8 +217,34 @@ class SparseRows:
 
     def todense(self) -> Array:
         """The `[n, d]` array, for sizes that fit."""
-        zeros = jax.numpy.zeros(self.shape, self.dtype)
-        return zeros.at[self.rows, self.ids].add(self.values, mode="drop")
+        x = self.with_clean_padding()
+        return jnp.zeros(x.shape, x.dtype).at[x.rows, x.ids].add(x.values, mode="drop")
+
+    def with_clean_padding(self) -> "SparseRows":
+        """The same rows, with row n, id 0 and value 0 in each entry that is out of range."""
+        (n, d), rows, ids = self.shape, self.rows, self.ids
+        if not (rows.ndim == 1 and rows.shape == ids.shape == self.values.shape):
+            shapes = [list(a.shape) for a in (rows, ids, self.values)]
+            raise InputError(f"rows, ids and values must be vectors of one length, got {shapes}")
+        rows, ids = rows.astype(jnp.int32), ids.astype(jnp.int32)
+        is_inside = (rows >= 0) & (rows < n) & (ids >= 0) & (ids < d)
+        values = jnp.where(is_inside, self.values, jnp.zeros((), self.dtype))
+        return SparseRows(
+            jnp.where(is_inside, rows, n), jnp.where(is_inside, ids, 0), values, (n, d)
+        )
+
+
+def _narrowed(name: str, integers: np.ndarray) -> np.ndarray:
+    """A field of `SparseRows` in a dtype that JAX keeps as it is."""
+    if name == "values":
+        return integers.astype(np.float32)
+    narrow = integers.astype(np.int32)
+    if (is_cut := narrow != integers).any():
+        raise InputError(
+            f"{name} holds {integers[is_cut][0]:,}, which does not fit JAX's int32; "
+            "use rp_jax.project"
+        )
+    return narrow
 
 
 @struct.dataclass

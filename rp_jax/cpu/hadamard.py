@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rp_jax.cpu.lanes import LANES, exchange, inline, iota, load, store
-from rp_jax.cpu.runtime import cpu_kernel, parallel_map, share
+from rp_jax.cpu.runtime import aligned_empty, cpu_kernel, parallel_map, share
 
 _GROUP = 8 * LANES  # what one radix-8 step holds in registers
 _L1_BYTES = 1 << 15
@@ -113,6 +113,13 @@ def _join(x: np.ndarray, h: int, n: int, first: int, last: int) -> None:
     for row in range(0, len(x), n):
         for column in range(first, last, width):
             butterflies(x, row + column, row + n, h, n, min(width, last - column))
+
+
+def transformed(x: np.ndarray, scale: float) -> np.ndarray:
+    """`fwht_into` a new array."""
+    out = aligned_empty(x.shape, x.dtype)
+    fwht_into(x, out, scale)
+    return out
 
 
 def fwht_into(x: np.ndarray, out: np.ndarray, scale: float) -> None:

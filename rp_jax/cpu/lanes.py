@@ -8,6 +8,8 @@ they always vectorise. LLVM maps them to whatever registers the CPU has.
 Nothing here checks bounds.
 """
 
+import functools
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -286,19 +288,21 @@ def exchange(_: Any, x: Any, distance: Any) -> Any:
     return x(x, distance), lambda _, builder, __, xs: builder.shuffle_vector(xs[0], xs[0], order)
 
 
+@functools.cache
 def inline(function: Any) -> Any:
     """Lets kernels call a plain function on lanes, which Python can still call on JAX arrays."""
     return register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function)
 
 
-for _function in (
-    hashing.mix,
-    hashing.row_key,
-    hashing.bits,
-    hashing.below,
-    hashing.flip,
-    hashing.polynomial,
-    hashing.exponential,
-    hashing.normal_pair,
-):
-    inline(_function)
+def inline_with_helpers(function: Any) -> None:
+    """`inline` for `function` and for every function of its own module that it calls."""
+    inline(function)
+    for name in function.__code__.co_names:
+        helper = function.__globals__.get(name)
+        is_helper = inspect.isfunction(helper) and helper.__module__ == function.__module__
+        if is_helper and helper not in (function, hashing.times):  # `times` has its own lowering.
+            inline_with_helpers(helper)
+
+
+for _function in (hashing.row_key, hashing.below, hashing.normal_pair):
+    inline_with_helpers(_function)

@@ -12,8 +12,8 @@ from flax import linen, nnx
 from jax import Array
 
 from rp_jax.core.errors import InputError
-from rp_jax.initializers import from_matrices
 from rp_jax.initializers.fan_in import Layout, in_tree, of_module
+from rp_jax.initializers.initializer import from_matrices
 from rp_jax.system.terminal import format_table
 
 _KINDS = "conv", "dense", "einsum"
@@ -94,7 +94,7 @@ def reinitialize(
 
 def _drawn(key: Array, init: Any, layout: Layout, old: Array, layer: Layer) -> tuple[Array, Layer]:
     new = from_matrices(lambda key, *shape: init(key, shape, old.dtype), key, old.shape, *layout)
-    values = np.asarray(new, np.float32)
+    values = np.asarray(jnp.abs(new), np.float32)
     if getattr(old, "committed", False):
         new = jax.device_put(new, old.sharding)
     return new, layer._replace(

@@ -1,79 +1,108 @@
 """What every projection can do, written once in terms of the rows of its matrix."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import scipy.sparse
 from flax import struct
 from jax import Array, lax
 
 from rp_jax.core.blocks import BLOCK
-from rp_jax.core.dtypes import result_dtype, to_jax, working_dtype
-from rp_jax.core.errors import InputError
-from rp_jax.core.sparse import MAX_DEVICE_FEATURES, SparseRows
+from rp_jax.core.dtypes import result_dtype, working_dtype
+from rp_jax.core.errors import InputError, check_count
+from rp_jax.core.forks import check_not_forked
+from rp_jax.core.sparse import SparseRows
+from rp_jax.projections import operators
+from rp_jax.projections.inputs import as_input, check_fits_int32, is_jax_sparse
+from rp_jax.projections.loops import fold_blocks, matmul, on_any_mesh, planning_size, split_of
+from rp_jax.projections.sparse_products import multiply_by_rows
 
-T = TypeVar("T")
+MAX_FEATURES = 2**63
+"""The largest d."""
 
-STRIP = 128
-"""Columns of R that sparse rows look up at once."""
-
-
-def fold_blocks(step: Callable[[T, Any, int], T], init: T, n: int, block: int) -> T:
-    """Folds `step(carry, start, size)` over `range(n)` in blocks.
-
-    The backward pass recomputes each block. Stored, they would add up to the dense matrix.
-    """
-    whole, rest = divmod(n, block := max(block, 1))
-    step = jax.checkpoint(step, static_argnums=2, prevent_cse=False)
-    if whole:
-        starts = block * jnp.arange(whole, dtype=jnp.int32)
-        init, _ = lax.scan(lambda carry, start: (step(carry, start, block), None), init, starts)
-    return step(init, whole * block, rest) if rest else init
-
-
-def matmul(a: Array, b: Array) -> Array:
-    """`a @ b` at full precision, which is not the default on GPUs and TPUs."""
-    return jnp.matmul(a, b.astype(a.dtype), precision=lax.Precision.HIGHEST)
-
-
-def dtypes(dtype: Any) -> tuple[Any, Any]:
-    """For input of `dtype`, what to add up in (at least float32) and what to return."""
-    return working_dtype(dtype), result_dtype(dtype)
+MAX_COLUMNS = 2**24
+"""The largest k."""
 
 
 class Projection(struct.PyTreeNode):
     """A random `[d, k]` matrix R that is never stored: a pytree of a seed and little else.
 
-    Each scheme is scaled so that E‖xR‖² = ‖x‖².
+    Each built-in scheme is scaled so that E‖xR‖² = ‖x‖². For a scheme of your own, subclass this
+    and define `rows`. The class is then a scheme itself: `Mine(key, d, k)`.
+
+    Attributes:
+        seed: What the entries are drawn from. A PRNG key is kept as its raw uint32 data, which
+            `jax.random` takes in its place and which can be saved like any array.
+        d: Input dimension.
+        k: Output dimension.
     """
 
     seed: Array
     d: int = struct.field(pytree_node=False)
     k: int = struct.field(pytree_node=False)
 
+    __array_ufunc__ = None  # Makes NumPy leave `x @ p` to `__rmatmul__`.
+
+    def __post_init__(self) -> None:
+        # JAX also calls this to rebuild the pytree, often and with any objects as its leaves.
+        d, k = self.d, self.k
+        if not (type(d) is type(k) is int and 0 < d <= MAX_FEATURES and 0 < k <= MAX_COLUMNS):
+            object.__setattr__(self, "d", check_count("d", d, most=MAX_FEATURES))
+            object.__setattr__(self, "k", check_count("k", k, most=MAX_COLUMNS))
+        if _is_default_key(self.seed):
+            object.__setattr__(self, "seed", jax.random.key_data(self.seed))
+
+    def rows(self, ids: Array) -> Array:
+        """R[ids] as float32 `[m, k]`, for `[m]` ids below d. A row depends on its id alone."""
+        raise NotImplementedError(f"{type(self).__name__} must define rows(self, ids)")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """`(d, k)`."""
+        return self.d, self.k
+
+    @property
+    def T(self) -> operators.Transposed:
+        """Rᵀ, as a `[k, d]` operator for `@`. It is not built either."""
+        return operators.Transposed(self)
+
     def __call__(self, x: Any) -> Array:
-        """xR: dense `[..., d]` to `[..., k]`, or `SparseRows` of n rows to `[n, k]`."""
-        return _apply(self, as_input(x, self.d))
+        """xR: `[..., d]` to `[..., k]`, for dense, BCOO or BCSR arrays and for `SparseRows`."""
+        y = _apply(self, as_input(x, self.d))
+        return y.reshape(*x.shape[:-1], self.k) if is_jax_sparse(x) else y
 
     def transpose(self, y: Any) -> Array:
         """yRᵀ: `[..., k]` to `[..., d]`, without building R."""
-        return _transpose(self, to_jax(y))
+        y = y.todense() if is_jax_sparse(y) else as_input(y, self.k)
+        return _transpose(self, y.todense() if isinstance(y, SparseRows) else y)
+
+    def __rmatmul__(self, x: Any) -> Any:
+        """xR. NumPy and SciPy operands give a NumPy array, and JAX operands a JAX array."""
+        return operators.product(self, x, transposed=False, operand_first=True)
+
+    def __matmul__(self, y: Any) -> Any:
+        """Ry, for `y` of shape `[k]` or `[..., k, m]`."""
+        return operators.product(self, y, transposed=False, operand_first=False)
 
     def matrix(self) -> Array:
         """R as float32 `[d, k]`, for sizes that fit."""
+        check_not_forked()
         return _matrix(self)
 
-    def rows(self, ids: Array) -> Array:
-        """R[ids] as float32 `[m, k]`, for `[m]` ids below d."""
-        raise NotImplementedError
+    # The general path. A form of matrix overrides what it can do for less than its rows cost.
 
-    # A form supplies `_sparse`, and overrides whatever it can do for less than its rows cost.
+    def _checked_rows(self, ids: Array) -> Array:
+        rows = jnp.asarray(self.rows(ids))
+        if rows.shape != (len(ids), self.k) or rows.dtype.kind == "c":
+            raise InputError(
+                f"{type(self).__name__}.rows must give real numbers of shape [len(ids), k] = "
+                f"{[len(ids), self.k]}, got {rows.dtype} {list(rows.shape)}"
+            )
+        return rows
 
     def _all_rows(self) -> Array:
-        return self.rows(jnp.arange(self.d))
+        return self._checked_rows(jnp.arange(self.d, dtype=jnp.int32)).astype(jnp.float32)
 
     def _block_size(self, n: int) -> int:
         """How many features of `n` dense rows to take at once."""
@@ -81,111 +110,32 @@ class Projection(struct.PyTreeNode):
 
     def _dense(self, x: Array, ids: Array) -> Array:
         """`x @ R[ids]` for `[n, m]` dense rows."""
-        return matmul(x, self.rows(ids))
+        return matmul(x, self._checked_rows(ids))
 
-    def _strip(self, start: Array | int, size: int) -> Array:
-        """`R[:, start:start + size]`, for multiples of `STRIP`. It may reach past column k."""
-        raise NotImplementedError
+    def _dense_transposed(self, y: Array, ids: Array) -> Array:
+        """`y @ R[ids].T` for `[n, k]` dense rows."""
+        return matmul(y, self._checked_rows(ids).T)
 
     def _sparse(self, x: SparseRows, out: Array) -> Array:
         """xR, into the zeros `out`."""
-        raise NotImplementedError
-
-    def _sparse_by_rows(self, x: SparseRows, out: Array, cost: int = 1) -> Array:
-        """Makes a row of R for each nonzero. An entry takes `cost` numbers of temporary space."""
-        groups = _in_groups(x, out.dtype)
-
-        def step(out: Array, start: Array, size: int) -> Array:
-            part = groups.part(start, size)
-            return part.add_to(out, self.rows(part.ids.ravel()))
-
-        return fold_blocks(step, out, len(groups.rows), _room() // (cost * self.k * groups.size))
-
-    def _sparse_by_strips(self, x: SparseRows, out: Array) -> Array:
-        """Makes each entry of R once, a strip of columns at a time, for nonzeros to look up."""
-        groups = _in_groups(x, out.dtype)
-
-        def step(wide: Array, start: Array, size: int) -> Array:
-            table = self._strip(start, size)
-
-            def look_up(sums: Array, start: Array, size: int) -> Array:
-                part = groups.part(start, size)
-                return part.add_to(sums, table.at[part.ids.ravel()].get(mode="clip"))
-
-            zeros = jnp.zeros((len(out), size), out.dtype)
-            sums = fold_blocks(look_up, zeros, len(groups.rows), _room() // (size * groups.size))
-            return lax.dynamic_update_slice_in_dim(wide, sums, start, axis=1)
-
-        wide = jnp.pad(out, ((0, 0), (0, -self.k % STRIP)))
-        return fold_blocks(step, wide, wide.shape[1], STRIP)[:, : self.k]
+        return multiply_by_rows(self._checked_rows, x, out)
 
 
-def _room() -> int:
-    """Numbers in a block of a sparse product. An accelerator needs large ones to be kept busy."""
-    return BLOCK if jax.default_backend() == "cpu" else 128 * BLOCK
+def _is_default_key(x: Any) -> bool:
+    """Whether `x` is a typed key of the generator for which JAX takes raw key data."""
+    if not isinstance(x, jax.Array) or not jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+        return False
+    return jax.random.key_impl(x) == jax.config.jax_default_prng_impl
 
 
-def strip_fits(height: int) -> bool:
-    """Whether a strip of R with this many rows is small enough to hold."""
-    return height * STRIP <= max(_room(), 32 * BLOCK)
-
-
-class _Groups(NamedTuple):
-    """Nonzeros in `[m, size]` groups, each within one of the `[m]` rows and padded with zeros.
-
-    A group is summed in registers, so there are `size` times fewer scattered additions.
-    """
-
-    rows: Array
-    ids: Array
-    values: Array
-
-    @property
-    def size(self) -> int:
-        return self.ids.shape[1]
-
-    def part(self, start: Array, count: int) -> "_Groups":
-        return _Groups(*(lax.dynamic_slice_in_dim(a, start, count) for a in self))
-
-    def add_to(self, out: Array, entries: Array) -> Array:
-        """Adds the values times their `[m · size, columns]` rows of R."""
-        terms = self.values[:, :, None] * entries.reshape(*self.ids.shape, -1).astype(out.dtype)
-        return out.at[self.rows].add(terms.sum(axis=1), mode="drop")
-
-
-def _in_groups(x: SparseRows, dtype: Any) -> _Groups:
-    n, capacity = x.shape[0], len(x.ids)
-    size = min(16, capacity // (4 * max(n, 1)))
-    if size < 2 or not n:
-        return _Groups(x.rows, x.ids[:, None], x.values[:, None].astype(dtype))
-    # Row r's entries move up by the padding of the rows before it.
-    lengths = jnp.diff(jnp.searchsorted(x.rows, jnp.arange(n + 1), method="scan_unrolled"))
-    padding = -lengths % size
-    shifts = (jnp.cumsum(padding) - padding).at[x.rows].get(mode="clip")
-    count = capacity // size + n
-    to = jnp.where(x.rows < n, jnp.arange(capacity) + shifts, count * size)
-
-    def spread(a: Array, fill: int) -> Array:
-        return jnp.full(count * size, fill, a.dtype).at[to].set(a, mode="drop").reshape(-1, size)
-
-    return _Groups(spread(x.rows, n)[:, 0], spread(x.ids, 0), spread(x.values.astype(dtype), 0))
-
-
-def as_input(x: Any, d: int) -> Array | SparseRows:
-    """Rows as JAX code takes them."""
-    if isinstance(x, SparseRows):
-        return x
-    if scipy.sparse.issparse(x):
-        return SparseRows.from_scipy(x, d=d)
-    if hasattr(x, "nse"):  # `jnp.asarray` would go through a BCOO one number at a time.
-        raise InputError(f"expected an array or rp_jax.SparseRows, got a {type(x).__name__}")
-    return to_jax(x)
+def dtypes(dtype: Any) -> tuple[Any, Any]:
+    """For input of `dtype`, what to add up in (at least float32) and what to return."""
+    return working_dtype(dtype), result_dtype(dtype)
 
 
 def check_width(p: Projection, shape: tuple[int, ...], width: int) -> None:
     """Refuses input whose last axis is not `width`, and projections too wide for JAX."""
-    if p.d > MAX_DEVICE_FEATURES:
-        raise InputError(f"{p.d:,} features do not fit JAX's int32 ids; use rp_jax.project")
+    check_fits_int32(p.d)
     if shape[-1:] != (width,):
         raise InputError(f"expected shape [..., {width}], got {list(shape)}")
 
@@ -195,39 +145,50 @@ def accumulate(p: Projection, x: Array, out: Array) -> Array:
     check_width(p, x.shape, p.d)
 
     def step(out: Array, start: Array, size: int) -> Array:
-        # Without the barrier, XLA widens all of a bfloat16 `x` once, ahead of the loop.
-        rows, start = lax.optimization_barrier((x, start))
+        rows = x
+        if x.dtype != out.dtype:  # Else XLA widens all of a bfloat16 `x`, ahead of the loop.
+            rows, _ = lax.optimization_barrier((x, out))
         block = lax.dynamic_slice_in_dim(rows, start, size, axis=1).astype(out.dtype)
         return out + p._dense(block, start + jnp.arange(size, dtype=jnp.int32))
 
-    return fold_blocks(step, out, p.d, p._block_size(len(x)))
+    return fold_blocks(step, out, p.d, p._block_size(planning_size(x.shape[0])))
 
 
 @jax.jit
 def _apply(p: Projection, x: Array | SparseRows) -> Array:
     check_width(p, x.shape, p.d)
     working, result = dtypes(x.dtype)
-    out = jnp.zeros((math.prod(x.shape[:-1]), p.k), working)
-    out = p._sparse(x, out) if isinstance(x, SparseRows) else accumulate(p, x.reshape(-1, p.d), out)
-    return out.reshape(*x.shape[:-1], p.k).astype(result)
+    n = math.prod(x.shape[:-1])
+
+    def product(p: Projection, x: Array | SparseRows) -> Array:
+        out = jnp.zeros((n, p.k), working)
+        if isinstance(x, SparseRows):
+            return p._sparse(x.with_clean_padding(), out).astype(result)
+        return accumulate(p, x.reshape(n, p.d), out).reshape(*x.shape[:-1], p.k).astype(result)
+
+    return on_any_mesh(product, p, x, split=() if isinstance(x, SparseRows) else split_of(x)[:-1])
 
 
 @jax.jit
 def _transpose(p: Projection, y: Array) -> Array:
     check_width(p, y.shape, p.k)
     working, result = dtypes(y.dtype)
-    flat = y.reshape(-1, p.k).astype(working)
+    n = math.prod(y.shape[:-1])
 
-    def step(out: Array, start: Array, size: int) -> Array:
-        ids = start + jnp.arange(size, dtype=jnp.int32)
-        _, adjoint = jax.vjp(lambda x: p._dense(x, ids), jnp.zeros((len(flat), size), working))
-        return lax.dynamic_update_slice_in_dim(out, adjoint(flat)[0].astype(result), start, axis=1)
+    def product(p: Projection, y: Array) -> Array:
+        flat = y.reshape(n, p.k).astype(working)
 
-    out = fold_blocks(step, jnp.zeros((len(flat), p.d), result), p.d, p._block_size(len(flat)))
-    return out.reshape(*y.shape[:-1], p.d)
+        def step(out: Array, start: Array, size: int) -> Array:
+            block = p._dense_transposed(flat, start + jnp.arange(size, dtype=jnp.int32))
+            return lax.dynamic_update_slice_in_dim(out, block.astype(result), start, axis=1)
+
+        out = fold_blocks(step, jnp.zeros((n, p.d), result), p.d, p._block_size(planning_size(n)))
+        return out.reshape(*y.shape[:-1], p.d)
+
+    return on_any_mesh(product, p, y, split=split_of(y)[:-1])
 
 
 @jax.jit
 def _matrix(p: Projection) -> Array:
-    check_width(p, (p.d,), p.d)
+    check_fits_int32(p.d)
     return p._all_rows()

@@ -12,13 +12,14 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from rp_jax.core.dtypes import result_dtype, working_dtype
+from rp_jax.core.dtypes import result_dtype, to_jax, to_numpy, working_dtype
 from rp_jax.core.errors import InputError
-from rp_jax.cpu.hadamard import fwht_into
-from rp_jax.cpu.runtime import aligned_empty
+from rp_jax.core.forks import check_not_forked
+from rp_jax.projections.loops import on_any_mesh, split_of
 
-_FACTOR_BITS = 6
-_KERNEL_FROM = 1 << 11  # numbers from which calling the host kernel beats XLA's CPU code
+_ACCELERATOR_FACTOR_BITS = 6  # The transform is a product of Hadamard matrices up to this order.
+_CPU_FACTOR_BITS = 4
+_FEWEST_FOR_NUMBA = 1 << 11  # numbers from which calling back into Numba beats XLA's CPU code
 
 
 def fwht(
@@ -26,8 +27,8 @@ def fwht(
 ) -> Any:
     """Multiplies by Hadamard's matrix, in Sylvester's order, in O(n log n).
 
-    Works under `jit`, `vmap` and `grad`. A NumPy array is transformed on the host and gives a NumPy
-    array. Floats keep their dtype and are summed in at least float32; integers give float32.
+    Works under `jit`, `vmap` and `grad`. A NumPy array gives a NumPy array, without going through
+    JAX. Floats keep their dtype and are summed in at least float32; integers give float32.
 
     Args:
         x: Any shape. `axis` is padded with zeros to a power of two n.
@@ -37,33 +38,50 @@ def fwht(
     """
     if norm not in (None, "backward", "ortho", "forward"):
         raise InputError(f'norm must be None, "backward", "ortho" or "forward", got {norm!r}')
-    on_host = isinstance(x, np.ndarray)
-    x = x if on_host else jnp.asarray(x)
+    is_numpy = isinstance(x, np.ndarray)
+    if not is_numpy:
+        check_not_forked()
+    x = to_numpy(x) if is_numpy else to_jax(x)
     if not -x.ndim <= axis < x.ndim or not x.shape[axis]:
         raise InputError(f"cannot transform axis {axis} of an array of shape {x.shape}")
     if x.dtype.kind == "c":
         return fwht(x.real, axis, norm) + 1j * fwht(x.imag, axis, norm)
     n = 1 << (x.shape[axis] - 1).bit_length()
     scale = 1 / math.sqrt(n) if norm == "ortho" else 1 / n if norm == "forward" else 1.0
-    return _on_host(x, axis, n, scale) if on_host else _on_device(x, axis, n, scale)
+    return _in_numpy(x, axis, n, scale) if is_numpy else _in_jax(x, axis, n, scale)
 
 
-def _on_host(x: np.ndarray, axis: int, n: int, scale: float) -> np.ndarray:
+def fwht_by_xla(x: Array) -> Array:
+    """The unscaled transform of a last axis of length 2ᵐ. Unlike `fwht`, it never loads Numba."""
+    return _fwht_p.bind(x, scale=1.0, use_numba=False)
+
+
+def _in_numpy(x: np.ndarray, axis: int, n: int, scale: float) -> np.ndarray:
     if axis != -1:
-        return _on_host(x.swapaxes(axis, -1), -1, n, scale).swapaxes(axis, -1)
+        return _in_numpy(x.swapaxes(axis, -1), -1, n, scale).swapaxes(axis, -1)
     rows = np.ascontiguousarray(x, working_dtype(x.dtype))
     if rows.shape[-1] < n:
         rows = np.pad(rows, [(0, 0)] * (x.ndim - 1) + [(0, n - rows.shape[-1])])
-    out = aligned_empty(rows.shape, rows.dtype)
-    fwht_into(rows, out, scale)
+    out = _numba_code().transformed(rows, scale)
     return out if rows is x else out.astype(result_dtype(x.dtype), copy=False)
 
 
+@functools.cache
+def _numba_code() -> Any:
+    from rp_jax.cpu import hadamard
+
+    return hadamard
+
+
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _on_device(x: Array, axis: int, n: int, scale: float) -> Array:
-    rows = x.swapaxes(axis, -1).astype(working_dtype(x.dtype))
-    rows = jnp.pad(rows, [(0, 0)] * (x.ndim - 1) + [(0, n - rows.shape[-1])])
-    return _fwht_p.bind(rows, scale=scale).swapaxes(axis, -1).astype(result_dtype(x.dtype))
+def _in_jax(x: Array, axis: int, n: int, scale: float) -> Array:
+    def transform(x: Array) -> Array:
+        rows = x.swapaxes(axis, -1).astype(working_dtype(x.dtype))
+        rows = jnp.pad(rows, [(0, 0)] * (x.ndim - 1) + [(0, n - rows.shape[-1])])
+        y = _fwht_p.bind(rows, scale=scale, use_numba=True)
+        return y.swapaxes(axis, -1).astype(result_dtype(x.dtype))
+
+    return on_any_mesh(transform, x, split=split_of(x))
 
 
 def hadamard_matrix(n: int) -> np.ndarray:
@@ -71,13 +89,17 @@ def hadamard_matrix(n: int) -> np.ndarray:
     return 1.0 - 2 * (np.bitwise_count(np.arange(n)[:, None] & np.arange(n)) & 1)
 
 
+def _factors(n: int, most_bits: int) -> list[int]:
+    """As few powers of two as multiply to `n`, of nearly one size."""
+    bits = n.bit_length() - 1
+    count = -(-bits // most_bits)
+    return [1 << (bits * (i + 1) // count - bits * i // count) for i in range(count)]
+
+
 def by_products(x: Array, *, scale: float, precision: Any = lax.Precision.HIGHEST) -> Array:
     """The transform as a few matrix products, since H of order ab is H_a ⊗ H_b."""
-    bits = x.shape[-1].bit_length() - 1
-    count = -(-bits // _FACTOR_BITS)
     y, inner = x, 1
-    for i in range(count):
-        order = 1 << (bits * (i + 1) // count - bits * i // count)
+    for order in _factors(x.shape[-1], _ACCELERATOR_FACTOR_BITS):
         h = jnp.asarray(hadamard_matrix(order), x.dtype)
         y = y.reshape(x.size // (order * inner), order, inner)
         y = jnp.einsum("ij,bjc->bic", h, y, precision=precision)
@@ -85,9 +107,19 @@ def by_products(x: Array, *, scale: float, precision: Any = lax.Precision.HIGHES
     return y.reshape(x.shape) * scale
 
 
-def _on_cpu(x: Array, *, scale: float) -> Array:
-    if x.size < _KERNEL_FROM:
-        return by_products(x, scale=scale)
+def _by_batched_products(x: Array, *, scale: float) -> Array:
+    """As `by_products`, with no transposition between the products, which is slow on a CPU."""
+    inner = min(x.shape[-1], 2 << _CPU_FACTOR_BITS)
+    y = x.reshape(x.size // inner, inner) @ jnp.asarray(scale * hadamard_matrix(inner), x.dtype)
+    for order in _factors(x.shape[-1] // inner, _CPU_FACTOR_BITS):
+        h, batch = jnp.asarray(hadamard_matrix(order), x.dtype), x.size // (order * inner)
+        y = jnp.broadcast_to(h, (batch, order, order)) @ y.reshape(batch, order, inner)
+        inner *= order
+    return y.reshape(x.shape)
+
+
+def _by_callback(x: Array, *, scale: float) -> Array:
+    fwht_into = _numba_code().fwht_into
 
     def run(_: Any, out: Any, x: Any) -> None:  # Must not call JAX: that can deadlock.
         fwht_into(np.asarray(x), np.asarray(out), scale)
@@ -95,7 +127,18 @@ def _on_cpu(x: Array, *, scale: float) -> Array:
     return buffer_callback(run, jax.ShapeDtypeStruct(x.shape, x.dtype))(x)
 
 
-def _on_cuda(x: Array, *, scale: float) -> Array:
+def _lower_for_cpu(context: Any, x: Any, *, scale: float, use_numba: bool) -> Any:
+    # A callback can be neither serialized nor split between devices.
+    module = context.module_context
+    is_exported = module.lowering_parameters.for_export
+    is_on_one_device = getattr(module.axis_context, "num_devices", 0) == 1
+    use_numba = use_numba and is_on_one_device and not is_exported
+    is_large = use_numba and context.avals_in[0].size >= _FEWEST_FOR_NUMBA
+    transform = _by_callback if is_large else _by_batched_products
+    return mlir.lower_fun(transform, multiple_results=False)(context, x, scale=scale)
+
+
+def _on_cuda(x: Array, *, scale: float, use_numba: bool) -> Array:
     """Tensor cores have no float32. From Ampere on, six bfloat16 products match one."""
     is_recent = float(getattr(jax.devices()[0], "compute_capability", 8)) >= 8
     if is_recent and x.dtype == jnp.float32:
@@ -103,16 +146,23 @@ def _on_cuda(x: Array, *, scale: float) -> Array:
     return by_products(x, scale=scale)
 
 
-def _batch(args: Any, axes: Any, *, scale: float) -> tuple[Array, int]:
-    return _fwht_p.bind(jnp.moveaxis(args[0], axes[0], 0), scale=scale), 0
+def _anywhere(x: Array, *, scale: float, use_numba: bool) -> Array:
+    return by_products(x, scale=scale)
+
+
+def _batch(_: Any, args: Any, axes: Any, **options: Any) -> tuple[Array, int | None]:
+    (x,), (axis,) = args, axes
+    if axis is None:
+        return _fwht_p.bind(x, **options), None
+    return _fwht_p.bind(jnp.moveaxis(x, axis, 0), **options), 0
 
 
 # A primitive, so that each platform has its own code and all share the rules. H is symmetric.
 _fwht_p = Primitive("fwht")
-_fwht_p.def_impl(lambda x, *, scale: by_products(x, scale=scale))
-_fwht_p.def_abstract_eval(lambda x, *, scale: x)
-ad.deflinear2(_fwht_p, lambda cotangent, _, *, scale: [_fwht_p.bind(cotangent, scale=scale)])
-batching.primitive_batchers[_fwht_p] = _batch
-mlir.register_lowering(_fwht_p, mlir.lower_fun(by_products, multiple_results=False))
-mlir.register_lowering(_fwht_p, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")
+_fwht_p.def_impl(_anywhere)
+_fwht_p.def_abstract_eval(lambda x, **options: x)
+ad.deflinear2(_fwht_p, lambda cotangent, _, **options: [_fwht_p.bind(cotangent, **options)])
+batching.fancy_primitive_batchers[_fwht_p] = _batch
+mlir.register_lowering(_fwht_p, mlir.lower_fun(_anywhere, multiple_results=False))
+mlir.register_lowering(_fwht_p, _lower_for_cpu, platform="cpu")
 mlir.register_lowering(_fwht_p, mlir.lower_fun(_on_cuda, multiple_results=False), platform="cuda")

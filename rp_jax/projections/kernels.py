@@ -1,6 +1,6 @@
 """Numba kernels for projecting. None defines a scheme: each compiles the definition it is given.
 
-They take checked input and release the GIL; `host` runs them on blocks of rows in threads. A row's
+They take checked input and release the GIL, so that blocks of rows can run in threads. A row's
 terms are added in an order that does not depend on the other rows of its block.
 """
 
@@ -17,6 +17,7 @@ from rp_jax.cpu.lanes import (
     count,
     fma,
     inline,
+    inline_with_helpers,
     iota,
     load,
     load_where,
@@ -25,19 +26,12 @@ from rp_jax.cpu.lanes import (
     store_packed,
 )
 from rp_jax.cpu.runtime import cpu_kernel, scratch
-from rp_jax.projections import forms, schemes
+from rp_jax.projections import forms
 
 _TILE = 4096  # entries of R that are made at once and then used from the first-level cache
 _RADIX_BITS = 11
 
-for _definition in (
-    forms.walk,
-    schemes.die,
-    schemes.dice,
-    schemes.after_a_gap,
-    schemes.in_own_block,
-):
-    inline(_definition)
+inline(forms.next_entry)
 
 
 @inline
@@ -55,20 +49,20 @@ def _keys(seed: Any, ids: np.ndarray, at: int, stop: int) -> Any:
 def _nonzero_lists(width: Any) -> tuple[int, tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """How many ids to take at once, and room for their nonzeros: owner, column and sign."""
     step = max(_TILE // width // LANES, 1) * LANES
-    room = step * width
-    return step, (np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room, np.float32))
+    size = step * width
+    return step, (np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size, np.float32))
 
 
 @inline
-def _list_nonzeros(entry: Any, seed: Any, shape: Any, ids: np.ndarray, lists: Any) -> int:
+def _list_nonzeros(entry: Any, seed: Any, layout: Any, ids: np.ndarray, lists: Any) -> int:
     """Fills `lists` with the nonzeros of R[ids] and returns their number."""
     total = 0
     for at in range(0, len(ids), LANES):
         key, live = _keys(seed, ids, at, len(ids))
         start = splat(np.uint32(0))
-        for slot in range(shape[1]):
-            column, sign, start = forms.walk(entry, key, slot, start, shape)
-            live = live & (column < shape[0])
+        for slot in range(layout[1]):
+            column, sign, start = forms.next_entry(entry, key, slot, start, layout)
+            live = live & (column < layout[0])
             if count(live) == 0:
                 break
             store_packed(lists[0], total, iota() + at, live)
@@ -82,8 +76,8 @@ def _list_nonzeros(entry: Any, seed: Any, shape: Any, ids: np.ndarray, lists: An
 def scatter_sparse(entry: Any) -> Any:
     """The kernel that sets `out` to XR, for sparse X and the `Scattered` R that `entry` defines."""
 
-    def scatter_sparse(seed: Any, shape: Any, scale: float, X: Csr, out: np.ndarray) -> None:
-        step, lists = _nonzero_lists(np.intp(shape[1]))
+    def scatter_sparse(seed: Any, layout: Any, scale: float, X: Csr, out: np.ndarray) -> None:
+        step, lists = _nonzero_lists(np.intp(layout[1]))
         owners, columns, signs = lists
         factor = out.dtype.type(scale)
         for row in range(len(out)):
@@ -92,9 +86,10 @@ def scatter_sparse(entry: Any) -> Any:
             for first in range(X.indptr[row], X.indptr[row + 1], step):
                 last = min(first + step, X.indptr[row + 1])
                 values = X.values[first:last]
-                for i in range(_list_nonzeros(entry, seed, shape, X.ids[first:last], lists)):
+                for i in range(_list_nonzeros(entry, seed, layout, X.ids[first:last], lists)):
                     target[columns[i]] += values[owners[i]] * signs[i] * factor
 
+    inline_with_helpers(entry)
     return cpu_kernel(scatter_sparse)
 
 
@@ -102,14 +97,14 @@ def scatter_sparse(entry: Any) -> Any:
 def scatter_dense(entry: Any) -> Any:
     """As `scatter_sparse` for dense X, whose rows share each list of nonzeros."""
 
-    def scatter_dense(seed: Any, shape: Any, scale: float, X: np.ndarray, out: np.ndarray) -> None:
-        step, lists = _nonzero_lists(np.intp(shape[1]))
+    def scatter_dense(seed: Any, layout: Any, scale: float, X: np.ndarray, out: np.ndarray) -> None:
+        step, lists = _nonzero_lists(np.intp(layout[1]))
         owners, columns, signs = lists
         spare = np.zeros(out.shape[1], out.dtype)
         out[:] = 0
         for first in range(0, X.shape[1], step):
             ids = np.arange(first, min(first + step, X.shape[1]))
-            total = _list_nonzeros(entry, seed, shape, ids, lists)
+            total = _list_nonzeros(entry, seed, layout, ids, lists)
             for row in range(0, len(out), 2):  # two rows for each reading of the lists
                 paired = row + 1 < len(out)
                 x, y = X[row, first:], X[row + paired, first:]
@@ -120,7 +115,37 @@ def scatter_dense(entry: Any) -> Any:
                     v[column] += y[owner] * sign
         out *= out.dtype.type(scale)
 
+    inline_with_helpers(entry)
     return cpu_kernel(scatter_dense)
+
+
+@functools.cache
+def scatter_tall(entry: Any) -> Any:
+    """The kernel that sets `out` to RᵀA / scale, where `A` holds the rows from `offset` on.
+
+    Each nonzero adds one row of A to one row of `out`, so A is read once and in order.
+    """
+
+    def scatter_tall(seed: Any, layout: Any, offset: int, A: np.ndarray, out: np.ndarray) -> None:
+        step, lists = _nonzero_lists(np.intp(layout[1]))
+        owners, columns, signs = lists
+        m = A.shape[1]
+        whole, rest = m - m % LANES, iota() < m % LANES
+        pitch = out.shape[1]  # m, rounded up to whole vectors
+        out[:] = 0
+        for first in range(0, len(A), step):
+            ids = np.arange(offset + first, offset + min(first + step, len(A)))
+            for i in range(_list_nonzeros(entry, seed, layout, ids, lists)):
+                source, target = (first + owners[i]) * m, columns[i] * pitch
+                sign = splat(out.dtype.type(signs[i]))
+                for j in range(0, whole, LANES):
+                    store(out, target + j, fma(sign, load(A, source + j), load(out, target + j)))
+                if whole < m:
+                    last = load_where(A, source + whole, rest)
+                    store(out, target + whole, fma(sign, last, load(out, target + whole)))
+
+    inline_with_helpers(entry)
+    return cpu_kernel(scatter_tall)
 
 
 # Dense matrices: group a block's nonzeros by id, so that each needed row of R is made once.
@@ -162,6 +187,26 @@ def group_by_id(X: Csr) -> tuple[Csr, np.ndarray]:
     return Csr(indptr[: distinct + 1], spare_order, values), spare_ids[:distinct]
 
 
+@cpu_kernel
+def add_dense_rows(by_id: Csr, R: np.ndarray, out: np.ndarray) -> None:
+    """Adds XR to `out`, where row i of `by_id` is the column of X that meets `R[i]`."""
+    for i in range(len(R)):
+        source = R[i]
+        for at in range(by_id.indptr[i], by_id.indptr[i + 1]):
+            target, value = out[by_id.ids[at]], by_id.values[at]
+            for j in range(len(source)):
+                target[j] += value * source[j]
+
+
+@cpu_kernel
+def add_sparse_rows(by_id: Csr, R: Csr, out: np.ndarray) -> None:
+    """As `add_dense_rows`, for a sparse R."""
+    for i in range(len(R.indptr) - 1):
+        for at in range(by_id.indptr[i], by_id.indptr[i + 1]):
+            for j in range(R.indptr[i], R.indptr[i + 1]):
+                out[by_id.ids[at], R.ids[j]] += by_id.values[at] * R.values[j]
+
+
 @register_jitable(forceinline=True)
 def multiply_in_strips(
     fill: Any, source: Any, strip: int, seed: Any, scale: float, X: Csr, out: Any
@@ -176,11 +221,11 @@ def multiply_in_strips(
         (a, b), _ = _keys(seed, ids, at, len(ids))
         store(keys[0], at, a)
         store(keys[1], at, b)
-    height = _TILE // strip
+    height = max(_TILE // strip, 1)
     in_tile = np.empty(len(by_id.ids), np.uint16)
     for i in range(len(ids)):
         in_tile[by_id.indptr[i] : by_id.indptr[i + 1]] = i % height * strip
-    tile, sums = scratch(_TILE, np.float32), scratch(len(out) * strip, out.dtype)
+    tile, sums = scratch(height * strip, np.float32), scratch(len(out) * strip, out.dtype)
     rows, values, factor = by_id.ids, by_id.values, out.dtype.type(scale)
     for column in range(0, out.shape[1], strip):
         sums[:] = 0
@@ -217,4 +262,5 @@ def multiply_generated(draw: Any, strip: int) -> Any:
     def multiply_generated(seed: Any, scale: float, X: Csr, out: np.ndarray) -> None:
         multiply_in_strips(_fill_drawn, (draw, strip), strip, seed, scale, X, out)
 
+    inline_with_helpers(draw)
     return cpu_kernel(multiply_generated)

@@ -1,12 +1,13 @@
 """The schemes of section 2 of Wójcik and Kurdziel (2018): pure functions from a key to a matrix.
 
 Each takes `(key, d, k)` and returns a `Projection` from d to k dimensions. The small function
-before a scheme is its only definition: XLA and the host kernels both compile it.
+before a scheme is its only definition: XLA and the CPU kernels both compile it, with any helpers
+that it calls in this file. `@_built_in` lists a scheme by name, for the commands and the tests.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,58 +17,75 @@ from jax import Array
 
 from rp_jax.core import hashing
 from rp_jax.core.errors import InputError, check_count
+from rp_jax.core.forks import check_not_forked
 from rp_jax.core.hashing import Words
 from rp_jax.core.sparse import MAX_DEVICE_FEATURES
-from rp_jax.projections.base import Projection
-from rp_jax.projections.forms import Generated, Hadamard, Scattered, SparseProjection
+from rp_jax.projections.base import MAX_COLUMNS, MAX_FEATURES, Projection
+from rp_jax.projections.forms import Generated, Hadamard, Scattered
+from rp_jax.projections.sparse import SparseProjection
 
 Scheme = Callable[[Array, int, int], Projection]
 
-MAX_FEATURES = 2**63
-MAX_DIM = 2**24
+SCHEMES: dict[str, Scheme] = {}
+"""The built-in schemes, by name."""
 
+_S = TypeVar("_S", bound=Callable[..., Projection])
 _SIXTH, _THIRD = np.uint32(2**32 // 6), np.uint32(2**32 // 3)
-_seed_from, _fold_in = jax.jit(hashing.seed_from), jax.jit(hashing.fold_in)
 
 
-def _fields(key: Array, d: int, k: int, most: int = MAX_FEATURES) -> tuple[Array, int, int]:
+def _built_in(scheme: _S) -> _S:
+    SCHEMES[scheme.__name__] = scheme
+    return scheme
+
+
+def _seed_and_shape(key: Array, d: int, k: int, most: int = MAX_FEATURES) -> tuple[Array, int, int]:
     if isinstance(d, tuple):
         raise InputError("this is a projection; as a kernel_init, use rp_jax.initializers.NAME()")
-    return _seed_from(key), check_count("d", d, most=most), check_count("k", k, most=MAX_DIM)
+    d, k = check_count("d", d, most=most), check_count("k", k, most=MAX_COLUMNS)
+    return hashing.seed_from(key), d, k
 
 
+@_built_in
 def gaussian(key: Array, d: int, k: int) -> Projection:
     """Entries from N(0, 1/k). The classic choice, and the costliest: nnz · k."""
-    seed, d, k = _fields(key, d, k)
-    return Generated(
-        seed, d, k, draw=hashing.normal_pair, parts=2, density=1.0, scale=math.sqrt(1 / k)
+    seed, d, k = _seed_and_shape(key, d, k)
+    return Generated(seed, d, k, draw=hashing.normal_pair, density=1.0, scale=math.sqrt(1 / k))
+
+
+def achlioptas_entry(bits: Array) -> Array:
+    """1, -1 or 0 with probabilities 1/6, 1/6 and 2/3, from the leading base-6 digit of `bits`."""
+    # The float 1, with the sign bit set where the subtraction wraps around.
+    one = (bits - _SIXTH) & np.uint32(0x80000000) | 0x3F800000
+    return jnp.where(bits < _THIRD, jax.lax.bitcast_convert_type(one, np.float32), 0.0)
+
+
+def achlioptas_entries(key: Words, counter: Array) -> tuple[Array, ...]:
+    """Eight entries from 32 random bits. Multiplying by six brings up the next base-6 digit."""
+    bits = hashing.bits(key, counter)
+    return (
+        achlioptas_entry(bits),
+        achlioptas_entry(bits * 6),
+        achlioptas_entry(bits * 6**2),
+        achlioptas_entry(bits * 6**3),
+        achlioptas_entry(bits * 6**4),
+        achlioptas_entry(bits * 6**5),
+        achlioptas_entry(bits * 6**6),
+        achlioptas_entry(bits * 6**7),
     )
 
 
-def die(word: Array) -> Array:
-    """1, -1 or 0 with probabilities 1/6, 1/6 and 2/3, from the leading base-6 digit of `word`."""
-    one = (word - _SIXTH) & np.uint32(0x80000000) | 0x3F800000  # -1 where the difference wraps
-    return jnp.where(word < _THIRD, jax.lax.bitcast_convert_type(one, np.float32), 0.0)
-
-
-def dice(key: Words, counter: Array) -> tuple[Array, ...]:
-    """Eight throws from one word. Multiplying by six brings up the next digit."""
-    w = hashing.bits(key, counter)
-    first = die(w), die(w * 6), die(w * 6**2), die(w * 6**3)
-    return first + (die(w * 6**4), die(w * 6**5), die(w * 6**6), die(w * 6**7))  # noqa: RUF005
-
-
+@_built_in
 def achlioptas(key: Array, d: int, k: int) -> Projection:
     """Entries √(3/k) · {1, 0, -1} with probabilities {1/6, 2/3, 1/6}. As good as Gaussian."""
-    seed, d, k = _fields(key, d, k)
-    return Generated(seed, d, k, draw=dice, parts=8, density=1 / 3, scale=math.sqrt(3 / k))
+    seed, d, k = _seed_and_shape(key, d, k)
+    return Generated(seed, d, k, draw=achlioptas_entries, density=1 / 3, scale=math.sqrt(3 / k))
 
 
-def after_a_gap(key: Words, slot: Any, start: Array, shape: Any) -> tuple[Array, Array]:
+def next_bernoulli_nonzero(key: Words, slot: Any, start: Array, layout: Any) -> tuple[Array, Array]:
     """The next of a row's independent nonzeros: the zeros before it are geometric in number."""
-    k, _, spread = shape
+    k, _, gap_scale = layout
     word = hashing.bits(key, slot)
-    gap = hashing.exponential(word) * spread
+    gap = hashing.exponential(word) * gap_scale
     gap = jnp.where(gap < 2.0**31, gap, 2.0**31).astype(np.uint32)
     return jnp.where(gap < k - start, start + gap, k), word
 
@@ -85,9 +103,12 @@ def _independent_signs(seed: Array, d: int, k: int, density: float, scale: float
     slots = np.arange(max(1, int(mean)), min(k, int(mean + 8 * math.sqrt(mean) + 16)) + 1)
     enough = scipy.special.betainc(slots + 1, k - slots, density) < 1e-12
     width = int(slots[np.argmax(enough)] if enough.any() else slots[-1])
-    return Scattered(seed, d, k, entry=after_a_gap, width=width, density=density, scale=scale)
+    return Scattered(
+        seed, d, k, entry=next_bernoulli_nonzero, width=width, density=density, scale=scale
+    )
 
 
+@_built_in
 def li(key: Array, d: int, k: int, *, density: float | None = None) -> Projection:
     """Li's very sparse matrix: √(s/k) · {1, 0, -1} with probabilities {1/2s, 1 - 1/s, 1/2s}.
 
@@ -100,43 +121,15 @@ def li(key: Array, d: int, k: int, *, density: float | None = None) -> Projectio
         k: Output dimension.
         density: 1/s. The default is the paper's 1/√d.
     """
-    seed, d, k = _fields(key, d, k)
+    seed, d, k = _seed_and_shape(key, d, k)
     density = _density(density, 1 / math.sqrt(d))
     return _independent_signs(seed, d, k, density, scale=math.sqrt(1 / (k * density)))
-
-
-def in_own_block(key: Words, slot: Any, start: Array, shape: Any) -> tuple[Array, Array]:
-    """A uniform column in the `slot`-th of `width` equal blocks of columns."""
-    k, width, _ = shape
-    first, stop = slot * k // width, (slot + 1) * k // width
-    word = hashing.bits(key, slot)
-    return first + hashing.below(word, stop - first), word
-
-
-def sparse_jl(key: Array, d: int, k: int, *, nonzeros: int | None = None) -> Projection:
-    """Kane and Nelson's sparse JL transform: each feature goes to a few distinct columns.
-
-    Nearly as cheap as `count_sketch`, and one collision does far less harm. A good default.
-
-    Args:
-        key: A PRNG key.
-        d: Input dimension.
-        k: Output dimension.
-        nonzeros: Entries ±1/√nonzeros in each row. The default is 4, or k if that is less.
-    """
-    seed, d, k = _fields(key, d, k)
-    s = check_count("nonzeros", min(4, k) if nonzeros is None else nonzeros, most=min(k, 255))
-    return Scattered(seed, d, k, entry=in_own_block, width=s, density=s / k, scale=math.sqrt(1 / s))
-
-
-def count_sketch(key: Array, d: int, k: int) -> Projection:
-    """R = DC: each feature is added, with a random sign, to one random column. The cheapest."""
-    return sparse_jl(key, d, k, nonzeros=1)
 
 
 @jax.jit
 def _sparse_gaussian(pattern: Scattered) -> tuple[Array, Array]:
     """`pattern`ᵀ as `[width, d]` positions and values, each nonzero times a standard normal."""
+    pattern = pattern.replace(seed=hashing.fold_in(pattern.seed, 0))  # D uses the seed itself.
     ids = jnp.arange(pattern.d)
     positions, values = pattern.entries(ids)
     key = hashing.keys_of(hashing.fold_in(pattern.seed, 0), ids[None])
@@ -144,6 +137,7 @@ def _sparse_gaussian(pattern: Scattered) -> tuple[Array, Array]:
     return jnp.where(values.T == 0, 0, positions.T), values.T * normals
 
 
+@_built_in
 def srht(key: Array, d: int, k: int, *, density: float | None = None) -> Projection:
     """Ailon and Chazelle's R = DHP/√k: random signs, Hadamard's matrix, a sparse Gaussian.
 
@@ -156,17 +150,47 @@ def srht(key: Array, d: int, k: int, *, density: float | None = None) -> Project
         density: q, the share of the entries of P that are drawn from N(0, 1/q). The default
             32/t keeps the spread of ‖xR‖² within 3% of a Gaussian matrix's.
     """
-    seed, d, k = _fields(key, d, k, most=MAX_DEVICE_FEATURES)
+    seed, d, k = _seed_and_shape(key, d, k, most=MAX_DEVICE_FEATURES)
+    check_not_forked()
     t = 1 << (d - 1).bit_length()
     q = _density(density, min(1.0, 32 / t))
-    pattern = _independent_signs(_fold_in(seed, 0), k, t, q, scale=math.sqrt(1 / (k * t * q)))
-    return Hadamard(seed, d, k, *_sparse_gaussian(pattern))
+    pattern = _independent_signs(seed, k, t, q, scale=math.sqrt(1 / (k * t * q)))
+    # A process that is forked next would wait for ever for arrays that are not ready yet.
+    return Hadamard(seed, d, k, *jax.block_until_ready(_sparse_gaussian(pattern)))
 
 
-SCHEMES: dict[str, Scheme] = {
-    scheme.__name__: scheme  # type: ignore[misc]
-    for scheme in (gaussian, achlioptas, li, srht, count_sketch, sparse_jl)
-}
+def next_block_nonzero(key: Words, slot: Any, start: Array, layout: Any) -> tuple[Array, Array]:
+    """A uniform column in the `slot`-th of `width` equal blocks of columns."""
+    k, width, _ = layout
+    first, stop = slot * k // width, (slot + 1) * k // width
+    word = hashing.bits(key, slot)
+    return first + hashing.below(word, stop - first), word
+
+
+@_built_in
+def count_sketch(key: Array, d: int, k: int) -> Projection:
+    """R = DC: each feature is added, with a random sign, to one random column. The cheapest."""
+    return sparse_jl(key, d, k, nonzeros=1)
+
+
+@_built_in
+def sparse_jl(key: Array, d: int, k: int, *, nonzeros: int | None = None) -> Projection:
+    """Kane and Nelson's sparse JL transform: each feature goes to a few distinct columns.
+
+    Nearly as cheap as `count_sketch`, and one collision does far less harm. A good default.
+
+    Args:
+        key: A PRNG key.
+        d: Input dimension.
+        k: Output dimension.
+        nonzeros: Entries ±1/√nonzeros in each row. The default is 4, or k if that is less.
+    """
+    seed, d, k = _seed_and_shape(key, d, k)
+    s = check_count("nonzeros", min(4, k) if nonzeros is None else nonzeros, most=min(k, 255))
+    return Scattered(
+        seed, d, k, entry=next_block_nonzero, width=s, density=s / k, scale=math.sqrt(1 / s)
+    )
+
 
 SPARSE_SCHEMES = ("count_sketch", "sparse_jl", "li")
 """Those whose weights can be fine-tuned."""

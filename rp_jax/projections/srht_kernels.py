@@ -24,7 +24,8 @@ from rp_jax.cpu.runtime import cpu_kernel, scratch
 from rp_jax.projections import forms
 from rp_jax.projections.kernels import multiply_in_strips
 
-STRIP = 2 * LANES
+KERNEL_COLUMNS = 2 * LANES
+"""Columns of R that the sparse kernel makes at once."""
 
 _CHUNK = 256  # consecutive ids whose rows of an SRHT come from one short Hadamard transform
 _CROWDED = 64  # ids of a chunk from which its transform costs less than summing their entries
@@ -38,7 +39,7 @@ def _strip_of(P: np.ndarray, slot: int, column: int) -> Any:
 
 
 class _Strip(NamedTuple):
-    """`STRIP` columns of P, copied together, and the rows of HP last made from them.
+    """`KERNEL_COLUMNS` columns of P, copied together, and the rows of HP last made from them.
 
     `state` holds the first column, how many slots are in use there, and the first id of `chunk`.
     """
@@ -53,8 +54,8 @@ class _Strip(NamedTuple):
 def _load_strip(strip: _Strip, positions: Any, values: Any, column: int) -> None:
     strip.state[0], strip.state[1], strip.state[2] = column, 0, -1
     for slot in range(len(values)):
-        for lane in range(0, STRIP, LANES):
-            at, value = slot * STRIP + lane, _strip_of(values, slot, column + lane)
+        for lane in range(0, KERNEL_COLUMNS, LANES):
+            at, value = slot * KERNEL_COLUMNS + lane, _strip_of(values, slot, column + lane)
             store(strip.positions, at, _strip_of(positions, slot, column + lane))
             store(strip.values, at, value)
             if count(value == 0.0) < LANES:
@@ -64,7 +65,7 @@ def _load_strip(strip: _Strip, positions: Any, values: Any, column: int) -> None
 @inline
 def _transform_chunk(strip: _Strip, first_id: int) -> None:
     """Rows `first_id` onwards of HP. High bits only set signs, so P folds to `_CHUNK` rows."""
-    width, chunk = STRIP, strip.chunk
+    width, chunk = KERNEL_COLUMNS, strip.chunk
     chunk[:], strip.state[2] = 0, first_id
     for at in range(0, strip.state[1] * width, LANES):
         position = load(strip.positions, at)
@@ -77,7 +78,7 @@ def _transform_chunk(strip: _Strip, first_id: int) -> None:
 def _sum_four_rows(strip: _Strip, lane: int, ids: tuple[int, int, int, int]) -> Any:
     """Four rows of HP from their definition. Four sums at once keep the adders busy."""
     a = b = c = d = splat(np.float32(0))
-    for at in range(lane, strip.state[1] * STRIP, STRIP):
+    for at in range(lane, strip.state[1] * KERNEL_COLUMNS, KERNEL_COLUMNS):
         value, position = load(strip.values, at), load(strip.positions, at)
         a = a + forms.hadamard_term(value, position, ids[0])
         b = b + forms.hadamard_term(value, position, ids[1])
@@ -93,7 +94,7 @@ def _fill_hadamard(
     positions, values, strip = source
     if strip.state[0] != column:
         _load_strip(strip, positions, values, column)
-    i, width, last = start, STRIP, len(ids) - 1
+    i, width, last = start, KERNEL_COLUMNS, len(ids) - 1
     while i < stop:
         first_id = ids[i] & -_CHUNK
         is_crowded = i + _CROWDED <= last and ids[i + _CROWDED] - first_id < _CHUNK
@@ -119,10 +120,12 @@ def _fill_hadamard(
 @cpu_kernel
 def multiply_hadamard(seed: Any, positions: Any, values: Any, X: Csr, out: np.ndarray) -> None:
     """Sets `out` to XR, for sparse X and a `Hadamard` R."""
-    size = len(values) * STRIP
-    chunk = scratch(_CHUNK * STRIP, np.float32)
+    size = len(values) * KERNEL_COLUMNS
+    chunk = scratch(_CHUNK * KERNEL_COLUMNS, np.float32)
     strip = _Strip(scratch(size, np.uint32), scratch(size, np.float32), chunk, np.full(3, -1))
-    multiply_in_strips(_fill_hadamard, (positions, values, strip), STRIP, seed, 1.0, X, out)
+    multiply_in_strips(
+        _fill_hadamard, (positions, values, strip), KERNEL_COLUMNS, seed, 1.0, X, out
+    )
 
 
 @cpu_kernel
