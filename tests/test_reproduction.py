@@ -16,6 +16,7 @@ from experiments import (
     finetuning,
     grid,
     kernels,
+    manual,
     pretraining,
     records,
     table1,
@@ -190,3 +191,12 @@ def test_table_1_recovers_known_exponents(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(table1, "seconds", lambda *_, d, k, n=1, nnz=1: n * d**0.5 * k)
     common.main(table1.table1, ["--output", str(tmp_path)])
     assert "O(n√d·k); n 1.0, d 0.5, k 1.0" in capsys.readouterr().out
+
+
+def test_the_manuals_tables_are_those_of_the_committed_results():
+    page = manual.PAGE.read_text(encoding="utf-8")
+    assert set(re.findall(r"<!-- table: (\S+) -->", page)) == set(manual.tables())
+    assert page == manual.with_tables(page), "run python -m experiments.manual"
+    for preset in ("paper", "reduced"):
+        for name, result in records.load(preset).items():
+            assert {"hardware", "commit", "source"} <= set(result), name
