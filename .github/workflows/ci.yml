@@ -16,6 +16,6 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: |  # The last one becomes python3.
-            3.12
+            3.13
             3.11
       - run: bash .ci/run
