@@ -35,10 +35,10 @@ def images(name: str) -> Dataset:
 def _prepared(name: str) -> Any:
     if (builder := _builder(name)).is_prepared():
         return builder
-    if not importlib.util.find_spec("tensorflow"):
+    if not all(map(importlib.util.find_spec, ("tensorflow", "array_record"))):
         raise InputError(
-            f"preparing {name} needs TensorFlow: run pip install '.[images]' in rp_jax's folder, "
-            f"or {_LOCAL_COPY}"
+            f"preparing {name} needs TensorFlow and ArrayRecord: run pip install '.[images]' in "
+            f"rp_jax's folder, or {_LOCAL_COPY}"
         )
     # One lock for all sets, since they share a folder of downloads.
     with filelock.FileLock(cache_folder() / "tfds.lock"):
@@ -46,8 +46,7 @@ def _prepared(name: str) -> Any:
         if builder.is_prepared():
             return builder
         try:
-            # TFDS installs the reader of its other format, ArrayRecord, only on Linux.
-            builder.download_and_prepare(file_format="parquet")
+            builder.download_and_prepare()
         except MemoryError:
             raise
         except Exception as error:  # Its download, checksum and archive errors share no base class.
@@ -65,7 +64,9 @@ def _builder(name: str) -> Any:
     if re.split("[/:]", name)[0] not in known:  # as in "emnist/letters" or "mnist:3.0.1"
         raise UnknownSetError(name, known)
     try:
-        builder = tfds.builder(name, data_dir=cache_folder() / "tfds")
+        # Reading this format needs no TensorFlow. Nor does Parquet, but TFDS 4.9.10 silently drops
+        # most of a set when it writes that.
+        builder = tfds.builder(name, data_dir=cache_folder() / "tfds", file_format="array_record")
     except (AssertionError, ImportError, ValueError) as error:
         raise InputError(f"data.name={name}: {_shortened(error)}") from None
     features = builder.info.features
