@@ -1,4 +1,5 @@
 from . import initializers as initializers
+from . import models as models
 from .auto.model import Classifier as Classifier
 from .core.errors import InputError as InputError
 from .core.sparse import SparseRows as SparseRows
@@ -23,3 +24,6 @@ from .projections.schemes import sparse_jl as sparse_jl
 from .projections.schemes import srht as srht
 from .projections.sparse import SparseProjection as SparseProjection
 from .projections.tree import project_tree as project_tree
+from .training.user_data import batches as batches
+from .training.user_models import Trainer as Trainer
+from .training.user_models import fit as fit

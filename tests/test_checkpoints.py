@@ -1,6 +1,8 @@
 """Stopping a run in every way that runs stop, and going on."""
 
+import errno
 import json
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -12,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rp_jax as rp
 from rp_jax.core.errors import DivergedError, NoRoomError
-from rp_jax.training import checkpoints, loop, pauses
+from rp_jax.training import checkpoints, pauses, run_state
 from rp_jax.training.checkpoints import Stage
 from tests.support import documents, files_limited_to, libsvm_text, quick_config
 
@@ -29,13 +31,17 @@ def rows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("rows.svm").write_text(libsvm_text(*documents(600)))
     monkeypatch.setattr(checkpoints, "WORTH_SAVING", 0)
-    monkeypatch.setattr(pauses, "_PAUSE_EVERY", 0)
+    monkeypatch.setattr(pauses, "_PAUSE_EVERY", 0)  # Every call then takes one step.
+    # A background job starts with Ctrl-C ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 @pytest.fixture
 def stop_after(monkeypatch):
     """Sends a signal during the given step from now. Returns the steps taken, as a list."""
-    real = loop.step
+    real = run_state.take_steps
 
     def arrange(count, number=signal.SIGTERM):
         steps = []
@@ -46,7 +52,7 @@ def stop_after(monkeypatch):
                 signal.raise_signal(number)
             return real(*arguments)
 
-        monkeypatch.setattr(loop, "step", step)
+        monkeypatch.setattr(run_state, "take_steps", step)
         return steps
 
     return arrange
@@ -140,6 +146,35 @@ def test_a_stage_returns_what_it_was_given_and_refuses_a_newer_format(monkeypatc
     monkeypatch.setattr(checkpoints, "FORMAT", 0)
     with pytest.raises(rp.InputError, match="upgrade"):
         Stage(Path("w"), "x").latest()
+
+
+@pytest.mark.parametrize("name", ["run[lr=0.1]", "a*b?c#d|e\\f 50%41", "caf\udce9"])
+def test_checkpoints_need_neither_a_plain_name_nor_renaming_folders(name, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    for function in ("rename", "replace"):
+        real = getattr(os, function)
+        monkeypatch.setattr(
+            os, function, lambda a, b, real=real: refuse() if Path(a).is_dir() else real(a, b)
+        )
+    Stage(Path(name), "x").save({"w": np.arange(5.0)})
+    np.testing.assert_array_equal(Stage(Path(name), "x").latest()["w"], np.arange(5.0))
+    monkeypatch.setattr(os, "mkdir", refuse)
+    with pytest.raises(rp.InputError, match=r"not supported\); the earlier ones are whole$"):
+        Stage(Path(name), "y").save({})
+
+
+def test_only_a_long_run_saves_work_that_took_a_while(monkeypatch):
+    monkeypatch.setattr(checkpoints, "WORTH_SAVING", 1)
+    stage = Stage(Path("w"))
+
+    def work():
+        stage.clock.earlier += 6
+        return 1
+
+    assert [(stage / name).once(work) for name in ("early", "late")] == [1, 1]
+    assert [path.name for path in Path("w/checkpoints").iterdir()] == ["late"]
 
 
 @pytest.mark.parametrize(("seconds", "interval"), [(100, 10), (10**6, 600)])

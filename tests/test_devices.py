@@ -53,12 +53,13 @@ ON_FOUR = """
 import json, sys
 import rp_jax as rp
 from rp_jax.pipeline.config import updated
-from tests.test_training import network, one_step, step
+from tests.test_training import batches, network, one_step, step
 from rp_jax.system import devices
 for name, fields in json.loads(sys.argv[1]).items():
     rp.run(updated(rp.default_config(), fields), name)
-trainer, state, batch, _ = one_step(network(d=3_000_000), True, d=3_000_000)
-print(step.lower(trainer, devices.replicated(state), batch, True).compile().as_text())
+setup, state, *_ = one_step(network(d=3_000_000), True, d=3_000_000)
+batch = next(batches(3_000_000).chunks(range(1)))[0].batches
+print(step.lower(setup, devices.replicated(state), batch, True).compile().as_text())
 """
 
 

@@ -1,4 +1,5 @@
 import functools
+from pathlib import Path
 
 import flax.linen as nn
 import jax
@@ -7,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 import scipy.sparse
-from flax import nnx, serialization
+from flax import nnx, serialization, traverse_util
 from jax.experimental.sparse import BCOO
 
 import rp_jax as rp
@@ -15,6 +16,7 @@ from rp_jax.layers.batch_norm import BatchNorm
 from tests.support import KEY, documents, random_rows
 
 D, K = 300, 24
+STORED = Path(__file__).with_name("models") / "layers-format1"
 close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
 sparse_schemes = pytest.mark.parametrize("scheme", [rp.count_sketch, rp.sparse_jl, rp.li])
 
@@ -153,3 +155,25 @@ def test_trains_in_a_linen_model(Layer, scheme):
 def test_jaxs_own_sparse_type_is_refused(Layer):
     with pytest.raises(rp.InputError, match="SparseRows"):
         Layer(4, 2, rngs=nnx.Rngs(0))(BCOO.fromdense(np.eye(4, dtype=np.float32)))
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in STORED.glob("*.msgpack")))
+def test_stored_variables_give_the_same_output_and_are_plain_arrays(name):
+    kind, scheme = name.split("-")
+    Layer = rp.FixedProjection if kind == "fixed" else rp.FineTunedProjection
+    build = functools.partial(Layer, 150, 8, scheme=getattr(rp, scheme))
+    with np.load(STORED / "expected.npz") as file, np.load(STORED / f"nnx-{name}.npz") as arrays:
+        expected, pure = dict(file), traverse_util.unflatten_dict(dict(arrays), sep="/")
+    x = rp.SparseRows.from_scipy(expected["rows"])
+
+    graph, state = nnx.split(nnx.eval_shape(lambda: build(rngs=nnx.Rngs(0))))
+    nnx.replace_by_pure_dict(state, pure)
+    assert jax.tree.structure(nnx.to_pure_dict(state)) == jax.tree.structure(pure)
+    (layer := nnx.merge(graph, state)).eval()
+    close(jax.jit(Layer.__call__)(layer, x), expected[f"nnx-{name}"])
+
+    wrapped = nnx.bridge.to_linen(Layer, 150, 8, scheme=getattr(rp, scheme))
+    target = jax.eval_shape(wrapped.init, KEY, x)
+    variables = serialization.from_bytes(target, (STORED / f"{name}.msgpack").read_bytes())
+    options = {} if kind == "fixed" else {"use_running_average": True}
+    close(jax.jit(functools.partial(wrapped.apply, **options))(variables, x), expected[name])

@@ -11,7 +11,7 @@ from rp_jax.core import hashing
 from rp_jax.core.errors import DivergedError
 from rp_jax.data.batching import Batches
 from rp_jax.models.mlp import Network, Normal
-from rp_jax.models.rbm import RBM
+from rp_jax.models.rbm import BoltzmannMachine
 from rp_jax.training.optimizers import Optimizer
 from rp_jax.training.pretraining import pretrain
 
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("full_precision")
 
 def tiny(visible="binary"):
     rng = np.random.default_rng(0)
-    rbm = RBM(jax.numpy.float32(rng.normal(0, 0.3, (4, 3))), visible=visible)
+    rbm = BoltzmannMachine(jax.numpy.float32(rng.normal(0, 0.3, (4, 3))), visible=visible)
     rbm.visible_bias[...], rbm.hidden_bias[...] = (
         np.float32(rng.normal(0, 0.3, n)) for n in (4, 3)
     )
@@ -51,7 +51,9 @@ def test_against_the_exact_likelihood_gradient():
     p = jax.nn.softmax(-rbm.free_energy(STATES))
     gap = nnx.grad(lambda m: m.free_energy(DATA).mean() - p @ m.free_energy(STATES))(rbm)
     np.testing.assert_allclose(-flat(gap), exact, atol=1e-5)
-    estimate = -flat(nnx.grad(RBM.contrastive_divergence)(rbm, np.tile(DATA, (2000, 1)), SEED))
+    estimate = -flat(
+        nnx.grad(BoltzmannMachine.contrastive_divergence)(rbm, np.tile(DATA, (2000, 1)), SEED)
+    )
     assert estimate @ exact > 0.9 * np.linalg.norm(estimate) * np.linalg.norm(exact)
     assert log_likelihood(theta + estimate) > log_likelihood(theta)
 
@@ -65,7 +67,7 @@ def test_the_gradient_is_the_explicit_cd1_update(visible):
     u = {"binary": scipy.special.expit(mean), "gaussian": mean, "rectified": mean.clip(0)}[visible]
     h, g = x.clip(0), (u @ W + b).clip(0)
     update = np.r_[(v.T @ h - u.T @ g).ravel(), (v - u).sum(axis=0), (h - g).sum(axis=0)] / 8
-    loss, grads = nnx.value_and_grad(RBM.contrastive_divergence)(rbm, v, SEED)
+    loss, grads = nnx.value_and_grad(BoltzmannMachine.contrastive_divergence)(rbm, v, SEED)
     np.testing.assert_allclose(-flat(grads), update, atol=1e-5)
     assert loss == pytest.approx(np.mean((v - u) ** 2), abs=1e-5)
 

@@ -11,12 +11,14 @@ from rp_jax.core.sparse import Csr, SparseRows
 from rp_jax.data.batching import Batch, Batches, in_order
 from rp_jax.data.view import View
 from rp_jax.layers import fine_tuned, used_rows
+from rp_jax.models.building import build_at_once
 from rp_jax.models.mlp import Network, dropout
-from rp_jax.training import loop
+from rp_jax.models.resnet import ResidualNetwork
+from rp_jax.training import loop, run_state
 from rp_jax.training.loop import fit
 from rp_jax.training.objectives import cross_entropy
 from rp_jax.training.optimizers import Optimizer, row_adagrad
-from rp_jax.training.step import begin, step
+from rp_jax.training.step import begin, step, steps_in_one_call, take_steps
 from tests.support import documents, random_rows
 
 X, Y = documents(64)
@@ -27,7 +29,10 @@ pytestmark = pytest.mark.usefixtures("full_precision")
 
 
 def network(scheme=rp.count_sketch, d=600):
-    rngs = nnx.Rngs(0)
+    return built(scheme, d, rngs=nnx.Rngs(0))
+
+
+def built(scheme=rp.count_sketch, d=600, *, rngs):
     return Network(rp.FineTunedProjection(d, 16, scheme=scheme, rngs=rngs), (16, 8, 1), rngs=rngs)
 
 
@@ -35,9 +40,13 @@ def batches(d=600, **options):
     return Batches(View(Csr.of(X)), Y, np.ones(64), d=d, size=16, seed=0, **options)
 
 
+def first_batch(batches):
+    return next(batches.epochs(range(1)))
+
+
 def one_step(model, update, sparse_optimizer=SGD, d=600):
     setup, state = begin(model, cross_entropy, SGD, sparse_optimizer, steps_per_epoch=4, seed=0)
-    return setup, state, next(batches(d).epoch(0)), update
+    return setup, state, first_batch(batches(d)), update
 
 
 def train(model, **options):
@@ -85,7 +94,7 @@ def test_a_skipped_batch_does_no_work_on_the_sparse_weights():
         update: step.lower(*one_step(network(), update)).as_text().count('"stablehlo.scatter"')
         for update in (False, True)
     }
-    assert scatters == {False: 1, True: 5}  # forward sums; then gradient, weights and momentum
+    assert scatters == {False: 1, True: 4}  # the forward sum; then gradient, weights and momentum
     model = network()
     train(model, update_share=0.0, epochs=1)
     np.testing.assert_array_equal(model.projection.weights[...], network().projection.weights[...])
@@ -93,7 +102,9 @@ def test_a_skipped_batch_does_no_work_on_the_sparse_weights():
 
 def test_the_step_makes_nothing_as_large_as_d():
     d = 3_000_000
-    memory = step.lower(*one_step(network(d=d), True, d=d)).compile().memory_analysis()
+    setup, state, *_ = one_step(network(d=d), True, d=d)
+    chunk, _ = next(batches(d).chunks(range(1)))
+    memory = steps_in_one_call.lower(setup, state, chunk, 0, 4, True).compile().memory_analysis()
     assert memory.temp_size_in_bytes < d // 4
 
 
@@ -197,7 +208,7 @@ def test_a_lazy_step_is_the_dense_step_for_any_tables_and_inputs(apart):
     ids = np.random.default_rng(0).integers(-3, 620, (64, 5))  # repeats, and some out of range
     inputs = {"words": View(Csr.of(X)), "wider": View(Csr.of(X[::-1])), "ids": ids}
     d, y = {"words": 600, "wider": 700, "ids": 0}, np.linspace(0, 1, 128).reshape(64, 2)
-    batch = next(Batches(inputs, y, np.ones(64), d=d, size=16, dropout=0.2, seed=0).epoch(0))
+    batch = first_batch(Batches(inputs, y, np.ones(64), d=d, size=16, dropout=0.2, seed=0))
     gradient = nnx.jit(nnx.grad(tables_objective))(Tables(), batch, None)
     expected = jax.tree.map(lambda w, g: w - 0.1 * g, nnx.state(Tables(), nnx.Param), gradient)
     optimizers = SGD, SGD if apart else None
@@ -224,7 +235,7 @@ def test_batches_hold_every_row_whole_even_a_huge_one():
     dense, seen, shapes = rows.toarray(), [], set()
     for batch in Batches(
         View(Csr.of(rows)), np.arange(400), np.ones(400), d=5000, size=8, seed=0
-    ).epoch(1):
+    ).epochs(range(1, 2)):
         x, real = batch.x, batch.x.rows < 8
         np.testing.assert_array_equal(x.todense(), dense[batch.y])
         np.testing.assert_array_equal(x.distinct[x.inverse[real]], x.ids[real])
@@ -238,7 +249,7 @@ def test_batches_hold_every_row_whole_even_a_huge_one():
 
 
 def test_feature_dropout_keeps_the_mean():
-    values = np.concatenate([b.x.values for e in range(30) for b in batches(dropout=0.6).epoch(e)])
+    values = np.concatenate([b.x.values for b in batches(dropout=0.6).epochs(range(30))])
     close([values.sum() / X.sum(), np.count_nonzero(values) / X.nnz], [30, 12], rtol=0.04)
 
 
@@ -246,7 +257,7 @@ def test_feature_dropout_differs_by_epoch_and_by_row():
     ones = Batches(
         View(Csr.of(np.ones((64, 50), "f"))), np.arange(64), Y, d=50, size=64, dropout=0.5, seed=0
     )
-    a, b = (np.asarray(x.todense())[np.argsort(y)] > 0 for e in (1, 2) for x, y, _ in ones.epoch(e))
+    a, b = (np.asarray(x.todense())[np.argsort(y)] > 0 for x, y, _ in ones.epochs(range(1, 3)))
     close([np.mean(a & b), np.mean(a[1:] & a[:-1])], 0.25, atol=0.03)
 
 
@@ -275,6 +286,73 @@ def test_each_step_has_its_own_seed_and_the_rate_decays_by_the_epoch():
 
 def test_the_sparse_weights_are_updated_on_their_share_of_the_batches(monkeypatch):
     updates = []
-    monkeypatch.setattr(loop, "step", lambda _, state, __, update: updates.append(update) or state)
+
+    def note(setup, state, chunk, start, stop, update):
+        updates.extend([update] * (stop - start))
+        return state
+
+    monkeypatch.setattr(run_state, "take_steps", note)
     train(network(), update_share=0.25, epochs=100)
     assert np.mean(updates) == pytest.approx(0.25, abs=0.07)
+
+
+def test_steps_in_one_call_equal_single_steps_across_an_oversized_batch():
+    rows = X.tolil()
+    rows[7] = 1
+    source = Batches(View(Csr.of(rows)), Y, np.ones(64), d=600, size=2, dropout=0.1, seed=0)
+    (setup, together, *_), (_, singly, *_) = one_step(network(), True), one_step(network(), True)
+    chunks = list(source.chunks(range(1)))
+    assert {chunk.is_stacked for chunk, _ in chunks} == {True, False}
+    for chunk, count in chunks:
+        together = take_steps(setup, together, chunk, 0, count, True)
+    for batch in source.epochs(range(1)):
+        singly = step(setup, singly, batch, True)
+    assert together.step == 32
+    close(together.loss, singly.loss, rtol=1e-3)
+
+
+def test_an_equal_network_on_another_fold_compiles_nothing(caplog):
+    def fold(rows, seed, like=None):
+        inputs = View(Csr.of(X[rows]))
+        source = Batches(inputs, Y[rows], Y[rows], d=600, size=16, seed=seed, padded_like=like)
+        model = build_at_once(built, seed=seed)
+        fit(model, cross_entropy, source, optimizer=SGD, sparse_optimizer=SGD, epochs=2, seed=seed)
+        return source
+
+    first = fold(slice(64), 0)
+    with jax.log_compiles():
+        fold(slice(20, 60), 1, first)
+    assert "Compiling" not in caplog.text
+
+
+def resnet_and_images():
+    model = nnx.eval_shape(lambda: ResidualNetwork((8, 8, 3), 2, depth=8, rngs=nnx.Rngs(0)))
+    return model, Batches(np.zeros((64, 8, 8, 3), np.uint8), Y, Y, size=16, seed=0)
+
+
+def abstract_call(model, source):
+    """The arguments of `steps_in_one_call`, with nothing compiled."""
+    setups = []
+
+    def first_state(model):
+        setup, state = begin(model, cross_entropy, SGD, SGD, steps_per_epoch=4, seed=0)
+        setups.append(setup)
+        return state
+
+    state = jax.eval_shape(first_state, model)
+    return setups[0], state, next(source.chunks(range(1)))[0], 0, 4, True
+
+
+@pytest.mark.parametrize("is_resnet", [False, True], ids=["sparse", "resnet"])
+def test_the_steps_lower_for_cuda_and_tpu_as_a_loop(is_resnet, monkeypatch):
+    arguments = abstract_call(*(resnet_and_images() if is_resnet else (network(), batches())))
+    if jax.default_backend() == "cpu":  # where a loop would slow a convolution's gradient
+        assert steps_in_one_call.eval_shape(*arguments)[1].to_the_end != is_resnet
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    # Other static arguments, so that nothing traced for a CPU is used again.
+    setup = arguments[0]._replace(optimizer=Optimizer("sgd"))
+    exported = jax.export.export(steps_in_one_call, platforms=["cuda", "tpu"])(
+        setup, *arguments[1:]
+    )
+    assert "stablehlo.while" in exported.mlir_module()
+    assert "callback" not in exported.mlir_module()

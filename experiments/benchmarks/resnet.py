@@ -13,7 +13,7 @@ from flax import nnx
 import rp_jax as rp
 from experiments.benchmarks.timing import Row, median, once
 from rp_jax.data.batching import Batch
-from rp_jax.models.resnet import WIDTHS, ResNet
+from rp_jax.models.resnet import WIDTHS, ResidualNetwork
 from rp_jax.pipeline.recipes import recipe_of
 from rp_jax.training.objectives import cross_entropy
 from rp_jax.training.step import begin, step
@@ -24,15 +24,15 @@ LABELS = np.arange(128) % 10
 
 
 def _our_steps(steps: int = STEPS, **options: Any) -> Callable[[], Any]:
-    network = ResNet(IMAGES.shape[1:], 10, **{"depth": DEPTH} | options, rngs=nnx.Rngs(0))
+    network = ResidualNetwork(IMAGES.shape[1:], 10, **{"depth": DEPTH} | options, rngs=nnx.Rngs(0))
     sgd = recipe_of(rp.paper_config("resnet")).optimizer
-    trainer, state = begin(network, cross_entropy, sgd, sgd, steps_per_epoch=100, seed=0)
+    setup, state = begin(network, cross_entropy, sgd, sgd, steps_per_epoch=100, seed=0)
     batch = jax.device_put(Batch(IMAGES, LABELS, np.ones(128, np.float32)))
 
     def run() -> Any:
         nonlocal state
         for _ in range(steps):
-            state = step(trainer, state, batch, False)
+            state = step(setup, state, batch, False)
         return state.loss
 
     return run
@@ -70,7 +70,9 @@ def _torch_steps() -> Callable[[], Any]:
 def _initializing(init: Any) -> float:
     """Compiling included, as it is for a user."""
     jax.clear_caches()
-    return once(lambda: nnx.state(ResNet((32, 32, 3), 10, kernel_init=init, rngs=nnx.Rngs(0))))
+    return once(
+        lambda: nnx.state(ResidualNetwork((32, 32, 3), 10, kernel_init=init, rngs=nnx.Rngs(0)))
+    )
 
 
 def _a_step(steps: Callable[[], Any]) -> float:

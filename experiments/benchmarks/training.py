@@ -32,13 +32,13 @@ def _batches(X: Any) -> Batches:
 def _our_steps(X: Any) -> Callable[[], Any]:
     network = RECIPE.architecture.build(X.shape[1], 1, seed=0)
     optimizers = RECIPE.optimizer, RECIPE.sparse_optimizer
-    trainer, state = begin(network, cross_entropy, *optimizers, steps_per_epoch=100, seed=0)
-    ready = jax.device_put(list(itertools.islice(_batches(X).epoch(0), STEPS)))
+    setup, state = begin(network, cross_entropy, *optimizers, steps_per_epoch=100, seed=0)
+    ready = jax.device_put(list(itertools.islice(_batches(X).epochs(range(1)), STEPS)))
 
     def steps() -> Any:
         nonlocal state
         for batch in ready:
-            state = step(trainer, state, batch, True)
+            state = step(setup, state, batch, True)
         return state.loss
 
     return steps
@@ -92,7 +92,7 @@ def training(folder: Path) -> Iterator[Row]:
 
     X = data.generated(256 * 60, 3_231_961, 150)
     batches = _batches(X)
-    preparing = median(lambda: list(batches.epoch(1))) / len(batches)
+    preparing = median(lambda: list(batches.epochs(range(1)))) / len(batches)
     full, empty = (median(_our_steps(rows), budget=5) / STEPS for rows in (X, X[:, :1]))
     yield Row("preparing a batch of url-like rows", preparing, "a step on it", full)
     yield Row("that step", full, "one with no nonzeros to project", empty)

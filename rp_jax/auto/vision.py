@@ -21,7 +21,7 @@ from rp_jax.data.batching import Batches
 from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.models.mlp import Network
 from rp_jax.models.pixels import Pixels
-from rp_jax.models.resnet import ResNet, he
+from rp_jax.models.resnet import ResidualNetwork
 from rp_jax.training.loop import History, Metrics
 
 
@@ -44,7 +44,7 @@ class ImageArchitecture:
         rngs = nnx.Rngs(seed)
         if self.kind == "resnet":
             options: Any = {n: getattr(self, n) for n in ("depth", "drop", "augment", "dtype")}
-            return ResNet(shape, classes, **options, kernel_init=init or he, rngs=rngs)
+            return ResidualNetwork(shape, classes, **options, kernel_init=init, rngs=rngs)
         return Network(
             Pixels(shape),
             (math.prod(shape), *self.hidden, classes),

@@ -1,33 +1,28 @@
-"""Host rows to batches of a few fixed shapes."""
+"""Rows in memory or on disk, as batches of a few fixed shapes."""
 
-import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+import itertools
+from collections.abc import Generator, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 
-from rp_jax.core import hashing
-from rp_jax.core.errors import InputError
 from rp_jax.core.sparse import Csr, GroupedRows, SparseRows, bucket, padded
 from rp_jax.cpu.runtime import THREADS, prefetch_map
-from rp_jax.cpu.selection import keep_entries
-from rp_jax.data.ids import distinct_ids
+from rp_jax.data.batch_inputs import DenseInput, Source, SparseInput, as_device_type, round_up_size
 from rp_jax.data.view import View
 from rp_jax.system import devices
 
+__all__ = ["Batch", "Batches", "Chunk", "Source", "in_order", "join_host_shares", "round_up_size"]
+
 _MOST_ROWS, _MOST_NONZEROS = 1024, 1 << 17  # of a batch for prediction
-_GROWTH = 4  # from one capacity to the next, each of which compiles the step once more
+_MOST_BATCHES, _MOST_BYTES = 32, 1 << 22  # of a chunk
 _THREADS = min(-(-THREADS // 2), 4)  # More only queue for the GIL.
 
-
-class Source(Protocol):
-    """Rows by number: a `View` gives sparse ones, and anything else an array."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, rows: Any, /) -> Any: ...
+_Part = tuple[np.ndarray, int]  # `[batches, size]` row numbers, and their epoch
 
 
 class Batch(NamedTuple):
@@ -38,11 +33,29 @@ class Batch(NamedTuple):
     weight: Any
 
 
-class Capacity(NamedTuple):
-    """How many nonzeros, and how many distinct ids, a batch of sparse rows is padded to."""
+class RowsOnDevice(NamedTuple):
+    """Stands for `source[rows]` in a chunk, when the whole source is on the device."""
 
-    nonzeros: int
-    distinct: int
+    source: Any
+    rows: Any
+
+
+@struct.dataclass
+class Chunk:
+    """Batches that go to the device together: several along a new first axis, or else one."""
+
+    batches: Batch
+    is_stacked: bool = struct.field(pytree_node=False)
+
+    def batch(self, number: Any) -> Batch:
+        """Under `jit`, one of the batches."""
+
+        def pick(node: Any) -> Any:
+            if isinstance(node, RowsOnDevice):
+                return node.source.at[pick(node.rows)].get(mode="clip")
+            return node[number] if self.is_stacked else node
+
+        return jax.tree.map(pick, self.batches, is_leaf=lambda node: isinstance(node, RowsOnDevice))
 
 
 class Batches:
@@ -80,139 +93,105 @@ class Batches:
         self._size, self._seed = min(size, len(weight)), seed
         sources, self._structure = jax.tree.flatten(X)
         widths, dropouts = (jax.tree.leaves(jax.tree.broadcast(each, X)) for each in (d, dropout))
-        order = self._order(0)
-        self._inputs: list[_DenseInput | _SparseInput] = []
+        self._inputs: list[DenseInput | SparseInput] = []
         for number, source in enumerate(sources):
-            if not isinstance(source, View):
-                self._inputs.append(_DenseInput(source))
-                continue
-            shape = self._size, widths[number]
-            sparse = _SparseInput(source, shape, dropouts[number], seed, number)
-            other = padded_like._inputs[number] if padded_like else None
-            sparse.capacity = other.capacity if other else sparse.usual_capacity(order)
-            self._inputs.append(sparse)
+            like: Any = padded_like._inputs[number] if padded_like else None
+            if isinstance(source, View):
+                shape = self._size, widths[number]
+                sparse = SparseInput(source, shape, dropouts[number], seed, number)
+                sparse.capacity = like.capacity if like else sparse.usual_capacity(self._order(0))
+                self._inputs.append(sparse)
+            else:
+                self._inputs.append(DenseInput(source, self._size, like))
+        label_bytes = sum(y[: self._size].nbytes for y in jax.tree.leaves((self._y, self._weight)))
+        batch_bytes = label_bytes + sum(each.batch_bytes for each in self._inputs)
+        # Hosts exchange each batch, so several devices take them one at a time.
+        fitting = 1 if devices.are_several() else min(_MOST_BYTES // batch_bytes, _MOST_BATCHES)
+        self._chunk_length = 1 << (max(fitting, 1).bit_length() - 1)
 
     def __len__(self) -> int:
         return len(self._weight) // self._size
 
-    def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
-        """The epoch's batches from number `start` on, prepared while the device computes.
+    def epochs(self, epochs: range) -> Iterator[Batch]:
+        """The batches of these epochs, prepared while the caller computes."""
+        parts = self._parts(epochs, 0)
+        return itertools.chain.from_iterable(prefetch_map(self._batches, parts, _THREADS))
 
-        The step passes each through `join_host_shares`.
+    def unshuffled(self) -> Iterator[Batch]:
+        """Every row in order, so the last batch may be smaller."""
+        rows = np.arange(len(self._weight))
+        for start in range(0, len(rows), self._size):
+            yield from self._batches((rows[None, start : start + self._size], 0))
+
+    def chunks(self, epochs: range, start: int = 0) -> Generator[tuple[Chunk, int], None, None]:
+        """The same batches as `epochs` gives, on the device, from the first epoch's batch `start`.
+
+        Each chunk comes with its number of batches, and lies within one epoch. The step passes
+        each batch through `join_host_shares`.
         """
-        return prefetch_map(
-            lambda rows: self._batch(rows, epoch), self._order(epoch)[start:], _THREADS
-        )
-
-    def _batch(self, rows: np.ndarray, epoch: int) -> Batch:
-        labels = jax.tree.map(lambda y: y[rows], self._y), self._weight[rows]
-        if devices.are_several():
-            x = self._structure.unflatten([each.host_share(rows, epoch) for each in self._inputs])
-            return Batch(devices.divided(x), *devices.replicated(labels))
-        x = self._structure.unflatten([each.batch(rows, epoch) for each in self._inputs])
-        batch = Batch(x, *labels)
-        return batch if jax.default_backend() == "cpu" else jax.device_put(batch)
+        kept = [each.on_device() if each.stays_on_device else None for each in self._inputs]  # type: ignore[union-attr]
+        prepare = self._divided if devices.are_several() else functools.partial(self._chunks, kept)
+        for chunks in prefetch_map(prepare, self._parts(epochs, start), _THREADS):
+            yield from chunks
 
     def _order(self, epoch: int) -> np.ndarray:
+        """`[batches, size]` row numbers."""
         order = np.random.default_rng([self._seed, epoch]).permutation(len(self._weight))
         return order[: len(self) * self._size].reshape(len(self), -1)
 
+    def _parts(self, epochs: range, start: int) -> Iterator[_Part]:
+        for epoch in epochs:
+            order = self._order(epoch)
+            for first in range(start if epoch == epochs[0] else 0, len(order), self._chunk_length):
+                yield order[first : first + self._chunk_length], epoch
 
-def as_device_type(values: Any) -> np.ndarray:
-    """`values` in the type that JAX would give them. Integers that would wrap are refused."""
-    values = np.asarray(values)
-    converted = values.astype(jax.dtypes.canonicalize_dtype(values.dtype), copy=False)
-    if values.dtype.kind in "iu" and converted is not values and (converted != values).any():
-        raise InputError(f"{values[converted != values][0]} does not fit JAX's 32-bit integers")
-    return converted
+    def _batch(self, inputs: Any, rows: np.ndarray) -> Batch:
+        y = jax.tree.map(lambda y: y[rows], self._y)
+        return Batch(self._structure.unflatten(inputs), y, self._weight[rows])
+
+    def _batches(self, part: _Part) -> list[Batch]:
+        by_batch = zip(*(each.batches(*part) for each in self._inputs), strict=True)
+        return list(map(self._batch, by_batch, part[0]))
+
+    def _divided(self, part: _Part) -> list[tuple[Chunk, int]]:
+        """One batch, of which this host reads its share."""
+        (rows,), epoch = part
+        x, *labels = self._batch([each.host_share(rows, epoch) for each in self._inputs], rows)
+        return [(Chunk(Batch(devices.divided(x), *devices.replicated(labels)), False), 1)]
+
+    def _chunks(self, kept: list[Any], part: _Part) -> list[tuple[Chunk, int]]:
+        """Stacks the batches that have the usual shapes. Any other is a chunk by itself."""
+        order, epoch = part
+        # An input that is kept on the device needs only its rows' numbers.
+        by_input: list[Any] = [
+            each.batches(order, epoch) if source is None else order.astype(np.int32)
+            for each, source in zip(self._inputs, kept, strict=True)
+        ]
+
+        def is_stackable(number: int) -> bool:
+            pairs = zip(self._inputs, by_input, strict=True)
+            return self._chunk_length > 1 and all(each.is_usual(x[number]) for each, x in pairs)
+
+        def chunk_of(numbers: list[int], is_stacked: bool) -> tuple[Chunk, int]:
+            # The last batch fills a stack up to its fixed length. No step is taken on the copies.
+            filled = numbers + numbers[-1:] * (self._chunk_length - len(numbers))
+            inputs = []
+            for x, source in zip(by_input, kept, strict=True):
+                one = jax.tree.map(_stack, *(x[i] for i in filled)) if is_stacked else x[numbers[0]]
+                inputs.append(one if source is None else RowsOnDevice(source, one))
+            batches = self._batch(inputs, order[filled if is_stacked else numbers[0]])
+            return Chunk(jax.device_put(batches), is_stacked), len(numbers)
+
+        chunks = []
+        for is_stacked, run in itertools.groupby(range(len(order)), is_stackable):
+            numbers = list(run)
+            groups = [numbers] if is_stacked else [[number] for number in numbers]
+            chunks += [chunk_of(group, is_stacked) for group in groups]
+        return chunks
 
 
-class _DenseInput:
-    """Batches of a source that gives arrays."""
-
-    capacity = Capacity(0, 0)
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
-
-    def batch(self, rows: np.ndarray, epoch: int) -> np.ndarray:
-        return as_device_type(self._source[rows])
-
-    def host_share(self, rows: np.ndarray, epoch: int) -> np.ndarray:
-        """This host's rows of a batch, padded to the size of every host's."""
-        mine = devices.host_shares(len(rows))[jax.process_index()]
-        return padded(self.batch(rows[mine], epoch), mine.stop - mine.start, 0)
-
-
-@dataclasses.dataclass
-class _SparseInput:
-    """Batches of a `View`, of `shape`. `number` tells it from the model's other inputs."""
-
-    source: View
-    shape: tuple[int, int]
-    dropout: float
-    seed: int
-    number: int
-    capacity: Capacity = dataclasses.field(init=False)
-
-    def usual_capacity(self, order: np.ndarray) -> Capacity:
-        """What nearly all batches fit. `order` is `[batches, size]`, the rows of some epoch."""
-        if devices.are_several():  # Hosts agree on a share's size before any dropout.
-            share = devices.host_shares(self.shape[0])[0]
-            return Capacity(_usual_nonzeros(self.source, order[:, share], 0), 0)
-        nonzeros = _usual_nonzeros(self.source, order, self.dropout)
-        sample = (self._read(rows, 0).ids for rows in order[:9])
-        share = np.median([len(distinct_ids(ids)[0]) / max(len(ids), 1) for ids in sample])
-        return Capacity(nonzeros, min(nonzeros, round_up_size(1.05 * share * nonzeros + 64)))
-
-    def batch(self, rows: np.ndarray, epoch: int) -> GroupedRows:
-        X, d = self._read(rows, epoch), self.shape[1]
-        distinct, inverse = distinct_ids(X.ids)
-        capacity = self._capacity_for(X.nnz, len(distinct))
-        x = SparseRows.pad(X, self.shape, capacity.nonzeros)
-        groups: Any = (
-            padded(distinct, capacity.distinct, d, np.int32),
-            padded(inverse, capacity.nonzeros, capacity.distinct),
-        )
-        return GroupedRows(x.rows, x.ids, x.values, x.shape, *groups)
-
-    def host_share(self, rows: np.ndarray, epoch: int) -> SparseRows:
-        """This host's rows of a batch, padded to a size that every host works out alike."""
-        shares = devices.host_shares(len(rows))
-        mine = shares[jax.process_index()]
-        most = max(int(self.source.lengths(rows[share]).sum()) for share in shares)
-        capacity = self._capacity_for(most, 0).nonzeros
-        capacity += -capacity % jax.local_device_count()
-        x = SparseRows.pad(self._read(rows[mine], epoch), self.shape, capacity)
-        in_batch: Any = np.minimum(x.rows + mine.start, len(rows))
-        return SparseRows(in_batch, x.ids, x.values, x.shape)
-
-    def _capacity_for(self, nonzeros: int, distinct: int) -> Capacity:
-        """The usual capacity, or for a rare larger batch one of a few larger ones."""
-        capacity = self.capacity
-        while nonzeros > capacity.nonzeros or distinct > capacity.distinct:
-            larger = _GROWTH * capacity.nonzeros
-            if nonzeros <= self._most_nonzeros:
-                larger = min(larger, self._most_nonzeros)
-            capacity = Capacity(larger, larger)
-        return Capacity(capacity.nonzeros, min(capacity.distinct, self.shape[1]))
-
-    @functools.cached_property
-    def _most_nonzeros(self) -> int:
-        """A bound for any batch: the longest rows together."""
-        size = self.shape[0]
-        return round_up_size(np.partition(self.source.lengths(), -size)[-size:].sum())
-
-    def _read(self, rows: np.ndarray, epoch: int) -> Csr:
-        X = self.source[rows]
-        if not self.dropout:
-            return X
-        # By hash, so that it depends neither on the batches before nor on who reads the row.
-        words: Any = [np.array(a, np.uint32) for a in ([self.seed, epoch], rows, [self.number])]
-        key: Any = [np.repeat(word, np.diff(X.indptr)) for word in hashing.row_key(*words)]
-        ids: Any = X.ids.astype(np.uint32)
-        X = keep_entries(X, np.asarray(hashing.bits(key, ids)) >= int(self.dropout * 2**32))
-        return X._replace(values=X.values / np.float32(1 - self.dropout))
+def _stack(*arrays: np.ndarray) -> np.ndarray:
+    return np.stack(arrays)
 
 
 def join_host_shares(batch: Batch) -> Batch:
@@ -233,22 +212,6 @@ def join_host_shares(batch: Batch) -> Batch:
 
     x = jax.tree.map(join, batch.x, is_leaf=lambda node: isinstance(node, SparseRows))
     return Batch(x, *devices.keep_divided((batch.y, batch.weight)))
-
-
-def _usual_nonzeros(X: View, order: np.ndarray, dropout: float) -> int:
-    """What nearly all batches like the `[batches, size]` rows of `order` stay within."""
-    size, lengths = order.shape[1], (1 - dropout) * X.lengths()
-    variance = lengths.var() * max(1 - size / len(X), 0) + dropout * lengths.mean()
-    nearly_all = size * lengths.mean() + 4.5 * (size * variance) ** 0.5
-    # A few very long rows would make every batch pay for them. Their batches get another shape.
-    median = float(np.median(lengths[order].sum(axis=1)))
-    return round_up_size(nearly_all if nearly_all <= 2 * median + 256 else 1.5 * median)
-
-
-def round_up_size(size: float) -> int:
-    """Up to a number with four significant bits, so that like data gives like shapes."""
-    unit = 1 << max(int(size).bit_length() - 4, 4)
-    return (int(size) // unit + 1) * unit
 
 
 def in_order(X: Csr | np.ndarray, d: int) -> Iterator[tuple[Any, int]]:

@@ -17,7 +17,7 @@ from jax import Array
 from rp_jax.core.errors import InputError
 from rp_jax.core.sparse import GroupedRows, SparseRows
 from rp_jax.layers.batch_norm import BatchNorm
-from rp_jax.layers.fixed import Fixed
+from rp_jax.layers.fixed import Fixed, StoredProjection
 from rp_jax.layers.linen import check_projection_was_passed, is_built_by_linen
 from rp_jax.layers.sparse_param import SparseParam, gather_rows, used_rows
 from rp_jax.projections.base import BLOCK, as_input, check_width, dtypes, fold_blocks
@@ -66,7 +66,7 @@ class FineTunedProjection(nnx.Module):
             raise InputError(
                 "only the sparse schemes can be fine-tuned: count_sketch, sparse_jl, li"
             )
-        self.projection = Fixed(p)
+        self.projection = StoredProjection(p)
         weights, offsets = _initial_weights(p, init_scale)
         # Linen gives each type its own collection, and an optimizer there sees only `params`.
         self.weights = nnx.Param(weights) if is_built_by_linen() else SparseParam(weights)

@@ -6,6 +6,7 @@ projected feature is then standardised with its mean and deviation over the trai
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -14,12 +15,27 @@ from jax import Array
 from rp_jax.core.sparse import SparseRows
 from rp_jax.cpu.moments import Moments, moments_of
 from rp_jax.layers.linen import check_projection_was_passed
+from rp_jax.projections.base import Projection
 from rp_jax.projections.project import project
 from rp_jax.projections.schemes import Scheme, srht
 
 
 class Fixed(nnx.Variable):
     """State that is saved with a model and never trained."""
+
+
+class StoredProjection(nnx.Module):
+    """A projection with one variable for each of its arrays, so that its state is plain arrays."""
+
+    def __init__(self, p: Projection) -> None:
+        leaves, self.structure = jax.tree.flatten_with_path(p)
+        self.names = tuple(jax.tree_util.keystr(at, simple=True, separator="_") for at, _ in leaves)
+        for name, (_, array) in zip(self.names, leaves, strict=True):
+            setattr(self, name, Fixed(array))
+
+    def get_value(self) -> Any:
+        """The projection."""
+        return self.structure.unflatten([getattr(self, name).get_value() for name in self.names])
 
 
 class FixedProjection(nnx.Module):
@@ -36,7 +52,7 @@ class FixedProjection(nnx.Module):
 
     def __init__(self, d: int, k: int, *, scheme: Scheme = srht, rngs: nnx.Rngs) -> None:
         check_projection_was_passed()
-        self.projection = Fixed(scheme(rngs.params(), d, k))
+        self.projection = StoredProjection(scheme(rngs.params(), d, k))
         self.mean = Fixed(jnp.zeros(k, jnp.float32))
         self.std = Fixed(jnp.ones(k, jnp.float32))
 

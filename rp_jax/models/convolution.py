@@ -1,70 +1,64 @@
-"""A 3×3 convolution that stays fast on a CPU, also inside `lax.cond` and `lax.scan`.
+"""A convolution whose gradient stays fast on a CPU, also inside `lax.cond` and `lax.scan`.
 
 There XLA runs its own gradient convolutions 20 to 60 times slower than outside. Forward
-convolutions in NHWC are spared, so both gradients are written as those. Where they apply, the host
-kernels take over all three.
+convolutions in NHWC are spared, so both gradients are written as those.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.experimental.buffer_callback import buffer_callback
 
-from rp_jax.cpu.convolution import convolve_into, gradient_into
-from rp_jax.cpu.lanes import LANES
-
-
-def _plain(x: Array, kernel: Array, stride: int) -> Array:
-    layout, padding = ("NHWC", "HWIO", "NHWC"), ((1, 1), (1, 1))
-    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
+Strides = tuple[int, ...]
+Padding = tuple[tuple[int, int], ...]
 
 
-def _suits_the_host(kernel: Array) -> bool:
-    """XLA cannot divide a callback among devices."""
-    is_whole = not kernel.shape[2] % LANES and not kernel.shape[3] % LANES
-    return is_whole and kernel.dtype == jnp.float32 and jax.device_count() == 1
+def _forward(x: Array, kernel: Array, strides: Strides, padding: Padding) -> Array:
+    layout = "NHWC", "HWIO", "NHWC"
+    return lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=layout)
 
 
-def _on_host(into: Callable[..., None], shape: Any, a: Array, b: Array, stride: int) -> Array:
-    def run(_: Any, *buffers: Any) -> None:  # Must not call JAX: that can deadlock.
-        into(*map(np.asarray, buffers), stride)
-
-    return buffer_callback(run, jax.ShapeDtypeStruct(shape, a.dtype), vmap_method="sequential")(
-        a, b
-    )
+def _forward_and_inputs(x: Array, kernel: Array, strides: Strides, padding: Padding) -> Any:
+    return _forward(x, kernel, strides, padding), (x, kernel)
 
 
-def _forward(x: Array, kernel: Array, stride: int) -> Array:
-    if not _suits_the_host(kernel):
-        return _plain(x, kernel, stride)
-    shape = len(x), -(-x.shape[1] // stride), -(-x.shape[2] // stride), kernel.shape[3]
-    return _on_host(convolve_into, shape, x, kernel, stride)
-
-
-def _backward(stride: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    x, kernel = saved
-    whole = dy  # A strided convolution is a whole one with some outputs left out.
-    if stride > 1:
-        whole = jnp.zeros((*x.shape[:3], dy.shape[3]), dy.dtype).at[:, ::stride, ::stride].set(dy)
+def _backward(
+    strides: Strides, padding: Padding, inputs: tuple[Array, Array], dy: Array
+) -> tuple[Array, Array]:
+    x, kernel = inputs
+    window = np.array(kernel.shape[:2])
+    if strides != (1, 1):  # A strided convolution is a whole one with some outputs left out.
+        height, width = x.shape[1:3] + np.sum(padding, axis=1) - window + 1
+        zeros = jnp.zeros((len(dy), height, width, dy.shape[3]), dy.dtype)
+        dy = zeros.at[:, :: strides[0], :: strides[1]].set(dy)
     # Without the barriers, XLA folds these transposes back into the slow forms.
-    dx = _forward(whole, lax.optimization_barrier(kernel[::-1, ::-1].swapaxes(2, 3)), 1)
-    if _suits_the_host(kernel):
-        return dx, _on_host(gradient_into, kernel.shape, x, dy, stride)
-    by_channel, as_kernel = lax.optimization_barrier(
-        (x.swapaxes(0, 3), whole.transpose(1, 2, 0, 3))
-    )
-    return dx, lax.optimization_barrier(_plain(by_channel, as_kernel, 1)).transpose(1, 2, 0, 3)
+    flipped = lax.optimization_barrier(kernel[::-1, ::-1].swapaxes(2, 3))
+    complement = (window[:, None] - 1 - np.array(padding)).tolist()
+    dx = _forward(dy, flipped, (1, 1), complement)
+    by_channel, as_kernel = lax.optimization_barrier((x.swapaxes(0, 3), dy.transpose(1, 2, 0, 3)))
+    dkernel = lax.optimization_barrier(_forward(by_channel, as_kernel, (1, 1), padding))
+    return dx, dkernel.transpose(1, 2, 0, 3)
 
 
-_on_cpu = jax.custom_vjp(_forward, nondiff_argnums=(2,))
-_on_cpu.defvjp(lambda x, kernel, stride: (_forward(x, kernel, stride), (x, kernel)), _backward)
+_with_forward_gradients = jax.custom_vjp(_forward, nondiff_argnums=(2, 3))
+_with_forward_gradients.defvjp(_forward_and_inputs, _backward)
 
 
-def convolve(x: Array, kernel: Array, strides: tuple[int, int], *_: Any, **__: Any) -> Array:
-    """`nnx.Conv`'s `conv_general_dilated`, for a 3×3 kernel with a padding of one."""
-    function: Any = _on_cpu if jax.default_backend() == "cpu" else _plain
-    return function(x, kernel, strides[0])
+def convolve(
+    x: Array,
+    kernel: Array,
+    strides: Sequence[int],
+    padding: str | Sequence[tuple[int, int]],
+    **options: Any,
+) -> Array:
+    """A `conv_general_dilated` for a 2-D `nnx.Conv` that has no dilation and no groups."""
+    dilations = *(options.get("lhs_dilation") or ()), *(options.get("rhs_dilation") or ())
+    if any(size != 1 for size in (*dilations, options.get("feature_group_count", 1))):
+        raise NotImplementedError("convolve takes neither dilation nor groups")
+    if isinstance(padding, str):
+        padding = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
+    function: Any = _with_forward_gradients if jax.default_backend() == "cpu" else _forward
+    return function(x, kernel, tuple(strides), tuple((low, high) for low, high in padding))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,17 +27,20 @@ def dropout(x: Array, rate: float, seed: Array | None, stream: int) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class Normal:
-    """Normal weights from our own hash, so that a seed means the same on every JAX version.
+    """He's initialization, untruncated: normal weights whose variance is `scale` over the fan-in.
 
-    Their variance is `scale` over the fan-in, unless `std` is given.
+    `std` sets their deviation instead. They come from our own hash, so that a seed means the same
+    on every JAX version.
     """
 
     scale: float = 2.0
     std: float | None = None
 
     def __call__(self, key: Array, shape: Any, dtype: Any = jnp.float32, **_: Any) -> Array:
-        std = self.std or (self.scale / shape[0]) ** 0.5
-        return (gaussian(key, *shape).matrix() * std * shape[1] ** 0.5).astype(dtype)
+        fan_in, units = math.prod(shape[:-1]), shape[-1]
+        std = self.std or (self.scale / fan_in) ** 0.5
+        weights = gaussian(key, fan_in, units).matrix() * std * units**0.5
+        return weights.reshape(shape).astype(dtype)
 
 
 def first_layer(layer: nnx.Module, x: Any, *, training: bool) -> Array:
@@ -60,7 +64,7 @@ class Network(nnx.Module):
 
     def __init__(
         self,
-        projection: FixedProjection | FineTunedProjection | Pixels,
+        projection: Any,
         sizes: Sequence[int],
         *,
         input_dropout: float = 0.0,
@@ -84,6 +88,10 @@ class Network(nnx.Module):
     def __call__(self, x: Any, seed: Array | None = None) -> Array:
         """Logits for a batch of prepared rows. Training passes a `hashing` seed for the dropout."""
         x = first_layer(self.projection, x, training=seed is not None)
+        return self.dense_layers(x, seed)
+
+    def dense_layers(self, x: Array, seed: Array | None) -> Array:
+        """Logits from the first layer's `[n, k]` output."""
         x = dropout(x, self.input_dropout, seed, 0)
         for i, layer in enumerate(self.layers[:-1]):
             x = dropout(nnx.relu(layer(x)), self.hidden_dropout, seed, 1 + i)

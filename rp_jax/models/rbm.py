@@ -8,13 +8,17 @@ from flax import nnx
 from jax import Array
 
 from rp_jax.core import hashing
+from rp_jax.core.errors import InputError
 
 Visible = Literal["binary", "gaussian", "rectified"]
+
+SPREAD = 0.01
+"""The deviation of the initial weights, as in Hinton's practical guide."""
 
 _MEANS = {"binary": nnx.sigmoid, "gaussian": lambda x: x, "rectified": nnx.relu}
 
 
-class RBM(nnx.Module):
+class BoltzmannMachine(nnx.Module):
     """Learns a layer of features without labels.
 
     Args:
@@ -24,6 +28,8 @@ class RBM(nnx.Module):
     """
 
     def __init__(self, kernel: Array, *, visible: Visible) -> None:
+        if visible not in _MEANS:
+            raise InputError(f"visible must be one of {', '.join(_MEANS)}; got {visible!r}")
         self.kernel = nnx.Param(kernel)
         self.visible_bias = nnx.Param(jnp.zeros(kernel.shape[0], kernel.dtype))
         self.hidden_bias = nnx.Param(jnp.zeros(kernel.shape[1], kernel.dtype))
@@ -35,9 +41,9 @@ class RBM(nnx.Module):
 
     def free_energy(self, v: Array) -> Array:
         """`[n]`. Its gradient in the weights is -vhᵀ, which contrastive divergence needs."""
-        a = self.visible_bias[...][None]
-        own = -v * a if self.visible == "binary" else jnp.square(v - a) / 2
-        return own.sum(axis=1) - jnp.square(self(v)).sum(axis=1) / 2
+        bias = self.visible_bias[...][None]
+        of_visible = -v * bias if self.visible == "binary" else jnp.square(v - bias) / 2
+        return of_visible.sum(axis=1) - jnp.square(self(v)).sum(axis=1) / 2
 
     def reconstruct(self, v: Array, seed: Array) -> Array:
         """Samples the hidden units, and gives the visible units' means. `seed` is `hashing`'s."""
@@ -47,9 +53,9 @@ class RBM(nnx.Module):
 
     def contrastive_divergence(self, v: Array, seed: Array) -> Array:
         """A loss whose gradient is CD-1's, and whose value is the squared reconstruction error."""
-        again = jax.lax.stop_gradient(self.reconstruct(v, seed))
-        gap = jnp.mean(self.free_energy(v) - self.free_energy(again))
-        return gap - jax.lax.stop_gradient(gap) + jnp.square(v - again).mean()
+        reconstructed = jax.lax.stop_gradient(self.reconstruct(v, seed))
+        gap = jnp.mean(self.free_energy(v) - self.free_energy(reconstructed))
+        return gap - jax.lax.stop_gradient(gap) + jnp.square(v - reconstructed).mean()
 
     def _hidden_input(self, v: Array) -> Array:
         return v @ self.kernel[...] + self.hidden_bias[...][None]

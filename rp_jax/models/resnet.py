@@ -13,16 +13,17 @@ from jax.ad_checkpoint import checkpoint_name
 from rp_jax.core import hashing
 from rp_jax.core.errors import InputError
 from rp_jax.models.convolution import convolve
+from rp_jax.models.mlp import Normal
 from rp_jax.models.pixels import Pixels, augmented
 
 WIDTHS = 16, 32, 64
 
-he = jax.nn.initializers.variance_scaling(2.0, "fan_in", "normal")
-"""He's initialization as the paper's reference has it, untruncated."""
-
 
 def _kept_for_backward() -> Any:
-    """The rest is recomputed. A CPU convolves again for less than it pays to map fresh memory."""
+    """What a block keeps for its gradient; the rest is computed again.
+
+    A CPU keeps nothing, because convolving again costs it less than mapping fresh memory.
+    """
     names = () if jax.default_backend() == "cpu" else ("convolved",)
     return jax.checkpoint_policies.save_only_these_names(*names)
 
@@ -45,7 +46,9 @@ class ConvNorm(nnx.Module):
             dtype=dtype,
             rngs=rngs,
         )
-        self.norm = nnx.BatchNorm(width, momentum=0.9, scale_init=_uniform, dtype=dtype, rngs=rngs)
+        self.norm = nnx.BatchNorm(
+            width, momentum=0.9, scale_init=_scale_init, dtype=dtype, rngs=rngs
+        )
 
     def __call__(self, x: Array, training: bool) -> Array:
         return self.norm(
@@ -53,11 +56,18 @@ class ConvNorm(nnx.Module):
         )
 
 
-def _uniform(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
+def _scale_init(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
+    """Uniform on [0, 1), as Torch starts BatchNorm's scale."""
     return jax.random.uniform(key, shape, dtype)
 
 
-class Block(nnx.Module):
+def _head_init(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
+    """Uniform within ±1/√fan-in, as Torch starts a linear layer's weights and bias."""
+    bound = WIDTHS[-1] ** -0.5
+    return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+
+class ResidualBlock(nnx.Module):
     """ReLU(shortcut + branch). One that widens also halves the image."""
 
     def __init__(self, inputs: int, width: int, **options: Any) -> None:
@@ -74,13 +84,13 @@ class Block(nnx.Module):
         graph, statistics, *rest = nnx.split(self, nnx.BatchStat, ...)
 
         @functools.partial(jax.checkpoint, policy=_kept_for_backward(), prevent_cse=False)
-        def whole(statistics: Any) -> tuple[Array, Any]:
+        def run_branch(statistics: Any) -> tuple[Array, Any]:
             block = nnx.merge(graph, statistics, *rest, copy=True)
             y = nnx.relu(shortcut + block._branch(x, training=True))
             return y, nnx.state(block, nnx.BatchStat)
 
         # The shortcut has been through a ReLU already.
-        y, statistics = lax.cond(survives, whole, lambda same: (shortcut, same), statistics)
+        y, statistics = lax.cond(survives, run_branch, lambda same: (shortcut, same), statistics)
         nnx.update(self, statistics)
         return y
 
@@ -88,14 +98,14 @@ class Block(nnx.Module):
         return self.second(nnx.relu(self.first(x, training)), training)
 
 
-class Group(nnx.Module):
+class BlockGroup(nnx.Module):
     """`count` blocks of one width. All but the first are stacked, so they compile as one."""
 
     def __init__(
         self, inputs: int, width: int, count: int, *, rngs: nnx.Rngs, **options: Any
     ) -> None:
-        self.first = Block(inputs, width, rngs=rngs, **options)
-        stack = nnx.vmap(lambda key: Block(width, width, rngs=nnx.Rngs(key), **options))
+        self.first = ResidualBlock(inputs, width, rngs=rngs, **options)
+        stack = nnx.vmap(lambda key: ResidualBlock(width, width, rngs=nnx.Rngs(key), **options))
         keys = jax.random.split(rngs.params(), count - 1)
         self.others = nnx.data(stack(keys) if count > 1 else None)
 
@@ -115,7 +125,7 @@ class Group(nnx.Module):
         return x
 
 
-class ResNet(nnx.Module):
+class ResidualNetwork(nnx.Module):
     """Logits from `[n, height, width, channels]` images as stored. Fit `pixels` before training.
 
     Args:
@@ -124,7 +134,7 @@ class ResNet(nnx.Module):
         depth: 6N + 2 layers, for N blocks in each of the three groups.
         drop: Block l of L is dropped with probability `drop` · l/L, once for a whole batch.
         augment: Whether training shifts and mirrors the images.
-        kernel_init: For the convolutions.
+        kernel_init: For the convolutions. He's by default.
         dtype: To compute in. Weights and statistics stay float32.
         rngs: For the initial weights.
     """
@@ -137,19 +147,21 @@ class ResNet(nnx.Module):
         depth: int = 110,
         drop: float = 0.5,
         augment: bool = False,
-        kernel_init: Any = he,
+        kernel_init: Any = None,
         dtype: Any = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
         if depth < 8 or depth % 6 != 2:
             raise InputError(f"a ResNet's depth must be 6N + 2, such as 8, 14 or 110; got {depth}")
-        options = {"kernel_init": kernel_init, "dtype": dtype, "rngs": rngs}
+        options = {"kernel_init": kernel_init or Normal(), "dtype": dtype, "rngs": rngs}
         self.count, self.drop, self.augment = depth // 6, drop, augment
         self.pixels = Pixels(shape)
         self.stem = ConvNorm(shape[-1], WIDTHS[0], 1, **options)
-        group = functools.partial(Group, count=self.count, **options)
+        group = functools.partial(BlockGroup, count=self.count, **options)
         self.groups = nnx.List(map(group, (WIDTHS[0], *WIDTHS[:-1]), WIDTHS))
-        self.head = nnx.Linear(WIDTHS[-1], classes, rngs=rngs)
+        self.head = nnx.Linear(
+            WIDTHS[-1], classes, kernel_init=_head_init, bias_init=_head_init, rngs=rngs
+        )
 
     def survival(self) -> np.ndarray:
         """`[groups, count]` probabilities."""

@@ -10,8 +10,8 @@ from rp_jax.auto.architecture import Architecture
 from rp_jax.auto.members import Recipe
 from rp_jax.auto.vision import ImageArchitecture
 from rp_jax.models.mlp import Normal
+from rp_jax.models.rbm import SPREAD
 from rp_jax.training.optimizers import Optimizer
-from rp_jax.training.pretraining import SPREAD
 
 
 def recipe_of(config: ConfigDict, examples: int = 50_000) -> Recipe:

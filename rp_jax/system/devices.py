@@ -23,6 +23,7 @@ from rp_jax.core.sparse import padded
 from rp_jax.system.terminal import short_errors
 
 _LONGEST_WAIT_MS = 7 * 24 * 3600 * 1000  # A host that dies is noticed by its missing heartbeat.
+_KEPT_ON_A_CPU = 1 << 28  # bytes; there the data is a second copy in the same memory
 _barriers = itertools.count()
 
 
@@ -39,6 +40,12 @@ def are_several() -> bool:
 def is_leader() -> bool:
     """Whether this is the host that writes the files."""
     return jax.process_index() == 0
+
+
+def can_keep(size: int) -> bool:
+    """Whether training data of this many bytes should stay on the device."""
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return not are_several() and size <= (memory // 4 if memory else _KEPT_ON_A_CPU)
 
 
 def host_shares(n: int) -> list[slice]:
@@ -121,7 +128,7 @@ def joining(coordinator: str, processes: int | None, process: int | None) -> Ite
     if not coordinator and processes is None and process is None:
         yield
         return
-    options = {} if coordinator == "auto" else _by_hand(coordinator, processes, process)
+    options = {} if coordinator == "auto" else _cluster_options(coordinator, processes, process)
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
     try:
         jax.distributed.initialize(**options, shutdown_timeout_seconds=30)
@@ -140,7 +147,9 @@ def joining(coordinator: str, processes: int | None, process: int | None) -> Ite
     os._exit(1)  # An orderly exit would wait for hosts that are waiting for this one.
 
 
-def _by_hand(coordinator: str, processes: int | None, process: int | None) -> dict[str, Any]:
+def _cluster_options(
+    coordinator: str, processes: int | None, process: int | None
+) -> dict[str, Any]:
     if not coordinator.rpartition(":")[2].isdigit() or processes is None or process is None:
         raise InputError("give --coordinator=auto, or =ADDRESS:PORT with --processes and --process")
     count = check_count("--processes", processes, most=2**16)

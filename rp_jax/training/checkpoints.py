@@ -4,14 +4,16 @@ A run is a series of stages. Each has a folder of numbered checkpoints, and each
 record, the arrays that it refers to, and a checksum of both.
 """
 
+import contextlib
 import dataclasses
 import functools
 import json
 import re
 import shutil
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,8 @@ FOLDER = "checkpoints"
 WORTH_SAVING = 1.0
 """Seconds of work. Less is done again."""
 
-_KEPT = 2
+_KEPT = 2  # checkpoints of each stage
+_NO_ROOM = re.compile("No space left|Disk quota exceeded|File too large")
 
 
 class Clock:
@@ -41,6 +44,10 @@ class Clock:
     def __call__(self) -> float:
         return self.earlier + time.perf_counter() - self._started
 
+    def is_worth_saving(self, seconds: float) -> bool:
+        """Whether to save this much work. A short run saves nothing, and so never imports Orbax."""
+        return seconds >= WORTH_SAVING and self() >= 10 * WORTH_SAVING
+
 
 @dataclasses.dataclass
 class Stage:
@@ -49,7 +56,7 @@ class Stage:
     workdir: Path | None = None
     name: str = ""
     clock: Clock = dataclasses.field(default_factory=Clock)
-    _sound: list[Path] = dataclasses.field(default_factory=list)
+    _readable: list[Path] = dataclasses.field(default_factory=list)
 
     def __truediv__(self, name: str) -> "Stage":
         return Stage(self.workdir, f"{self.name}.{name}".lstrip("."), self.clock)
@@ -66,7 +73,7 @@ class Stage:
             return compute()
         if devices.is_leader() and (value := self.latest()) is None:
             started, value = self.clock(), compute()
-            if self.clock() - started >= WORTH_SAVING or jax.process_count() > 1:
+            if self.clock.is_worth_saving(self.clock() - started) or jax.process_count() > 1:
                 self.save(value)
         devices.wait_for_hosts()
         if value is None and (value := self.latest()) is None:
@@ -78,36 +85,35 @@ class Stage:
         if self.workdir is None or not devices.is_leader():
             return
         path = self.folder / str(1 + max(self._numbers(), default=0))
+        is_saved = False
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            _checkpointer().save(path.resolve(), _packed(value, self.clock()))
+            with _plain_path(path) as plain:
+                _checkpointer().save(plain, _packed(value, self.clock()))
+            is_saved = True
         except (OSError, ValueError) as error:  # TensorStore raises ValueError, at great length.
-            found = re.search(r"No space left|Disk quota exceeded|File too large", str(error))
-            cause = found[0] if found else str(error).splitlines()[0][:200]
-            raise NoRoomError(
-                f"{self.folder}: cannot write a checkpoint ({cause}); the earlier ones are whole, "
-                "so make room and run the same command again"
-            ) from None
+            raise _cannot_write(self.folder, error) from None
         finally:
-            for partial in self.folder.glob("*tmp*"):
-                shutil.rmtree(partial, ignore_errors=True)
-        self._sound.append(path)
-        while len(self._sound) > _KEPT:
-            shutil.rmtree(self._sound.pop(0), ignore_errors=True)
+            if not is_saved:
+                shutil.rmtree(path, ignore_errors=True)
+        self._readable.append(path)
+        while len(self._readable) > _KEPT:
+            shutil.rmtree(self._readable.pop(0), ignore_errors=True)
 
     def latest(self) -> Any:
         """The value of the newest whole checkpoint, or `None`."""
         paths = [self.folder / str(n) for n in self._numbers()] if self.workdir else []
         while paths:
             try:
-                record = _unpacked(_checkpointer().restore(paths[-1].resolve()), paths[-1])
+                with _plain_path(paths[-1]) as plain:
+                    record = _unpacked(_checkpointer().restore(plain), paths[-1])
             except (InputError, MemoryError):
                 raise
             except Exception as error:  # It can come from Orbax, TensorStore, JSON or the checksum.
                 cause = type(error).__name__
                 print(f"{paths.pop()} is damaged ({cause}); going back before it", file=sys.stderr)
             else:
-                self._sound = paths
+                self._readable = paths
                 self.clock.earlier += max(0, record["seconds"] - self.clock())
                 return record["value"]
         return None
@@ -122,15 +128,38 @@ def has_progress(workdir: Path | None) -> bool:
     return any(stage.name not in ("ids", "counts") for stage in stages)
 
 
+def _cannot_write(folder: Path, error: Exception) -> InputError:
+    found = _NO_ROOM.search(str(error))
+    cause = found[0] if found else getattr(error, "strerror", None) or str(error)[:200]
+    text = f"{folder}: cannot write a checkpoint ({cause}); the earlier ones are whole"
+    if found:
+        return NoRoomError(f"{text}, so make room and run the same command again")
+    return InputError(" ".join(text.splitlines()))
+
+
+@contextlib.contextmanager
+def _plain_path(path: Path) -> Iterator[Path]:
+    """Another way to `path`, by a link. Orbax reads brackets and the like in a path as patterns."""
+    with tempfile.TemporaryDirectory() as temporary:
+        link = Path(temporary, "stage")
+        link.symlink_to(path.parent.resolve(), target_is_directory=True)
+        yield link / path.name
+
+
 @functools.cache
 def _checkpointer() -> Any:
-    """It involves no other host. Weights do not compress, and trying is nine times slower."""
+    """Orbax, set up to involve no other host.
+
+    It marks a checkpoint as whole with a file, since a mounted bucket cannot rename a folder.
+    Weights do not compress, and trying is nine times slower.
+    """
     import orbax.checkpoint as ocp  # Slow to import, and many runs end before they need it.
 
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
     handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    in_place = ocp.path.atomicity.CommitFileTemporaryPath
+    return ocp.Checkpointer(handler, multiprocessing_options=alone, temporary_path_class=in_place)
 
 
 def _checksum(tree: dict[str, np.ndarray]) -> int:
@@ -169,22 +198,3 @@ def _unpacked(tree: dict[str, np.ndarray], path: Path) -> dict[str, Any]:
         )
 
     return json.loads(text, object_hook=resolve)
-
-
-def arrays_by_path(tree: Any) -> dict[str, Any]:
-    """A pytree's arrays by path, without the steps that differ between versions of Flax."""
-
-    def name(path: Any) -> str:
-        steps = (jax.tree_util.keystr((step,), simple=True).lstrip(".") for step in path)
-        return "/".join(step for step in steps if step not in ("value", "raw_value"))
-
-    return {name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
-
-
-def restore_tree(template: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The inverse of `arrays_by_path`, for a pytree like `template`."""
-    shapes = {name: leaf.shape for name, leaf in arrays_by_path(template).items()}
-    if shapes != {name: array.shape for name, array in arrays.items()}:
-        raise InputError("the workdir's checkpoint is of another network; choose another workdir")
-    leaves = [jax.numpy.array(arrays[name]) for name in shapes]
-    return jax.tree.unflatten(jax.tree.structure(template), leaves)

@@ -32,25 +32,36 @@ class PauseSchedule:
         self._paused = self._saved = time.perf_counter()
         self._saving_takes = 0.0
 
-    def stepped(self) -> bool:
-        """Counts a step, and says whether to pause after it."""
-        self._steps += 1
+    @property
+    def steps_left(self) -> int:
+        """How many steps to take before the next pause: at least one."""
+        return max(self._stride - self._steps, 1)
+
+    def stepped(self, count: int) -> bool:
+        """Counts steps, and says whether to pause after them."""
+        self._steps += count
         return self._steps >= self._stride
 
     @property
     def has_unsaved_work(self) -> bool:
-        return time.perf_counter() - self._saved >= checkpoints.WORTH_SAVING
+        return self._stage.clock.is_worth_saving(time.perf_counter() - self._saved)
 
     def decide(self, *, is_long: bool = False) -> Decision:
-        """Saves after a tenth of the run so far, if saving takes under a tenth of that.
+        """Decides, together with all hosts, whether to save or to stop, and when to pause next.
 
-        `is_long` says that the next pause may be long in coming, too late for a signal.
+        A checkpoint is due once a tenth of the run so far is unsaved, but never so often that
+        saving takes over a tenth of the time.
+
+        Args:
+            is_long: Whether the next pause may be long in coming, too late for a signal.
         """
         now = time.perf_counter()
         longest = _LONGEST_UNSAVED / (10 if is_long else 1)
         interval = min(max(self._stage.clock() / 10, 10 * self._saving_takes), longest)
         is_due = self.has_unsaved_work and now - self._saved >= interval
-        stride = min(self._steps * _PAUSE_EVERY / (now - self._paused), 2 * self._stride + 1)
+        stride = float(self._stride)
+        if self._steps:  # Aim at a pause every `_PAUSE_EVERY`, without trusting a few quick steps.
+            stride = min(self._steps * _PAUSE_EVERY / (now - self._paused), 2 * self._stride + 1)
         votes = devices.from_all_hosts(np.array([is_due, self._signal, stride], np.int32))
         save, stop, self._stride = votes.max(axis=0).tolist()
         self._steps, self._paused = 0, now
@@ -86,9 +97,9 @@ class PauseSchedule:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
         if self._signal:  # It came after the last pause.
-            stop(self._signal)
+            end_on_signal(self._signal)
 
 
-def stop(number: int) -> None:
+def end_on_signal(number: int) -> None:
     """Ends the run as that signal would have."""
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -8,28 +8,27 @@ from jax import Array
 from rp_jax.data.batching import Batch, Batches
 from rp_jax.layers import Fixed
 from rp_jax.models.mlp import Network, first_layer
-from rp_jax.models.rbm import RBM, Visible
+from rp_jax.models.rbm import BoltzmannMachine, Visible
 from rp_jax.training.checkpoints import Stage
 from rp_jax.training.loop import fit
 from rp_jax.training.optimizers import Optimizer
 
-SPREAD = 0.01
-"""Of an RBM's initial weights, as in Hinton's practical guide."""
-
-_LONGEST = 4.0  # times the usual length of a standardised row
+_LONGEST_ROW = 4.0  # times the usual length of a standardised row
 
 
 class _Stack(nnx.Module):
     """An RBM on top of the projection and of the `(kernel, bias)` of the layers trained so far."""
 
-    def __init__(self, projection: nnx.Module, below: list[tuple[Array, Array]], rbm: RBM) -> None:
+    def __init__(
+        self, projection: nnx.Module, below: list[tuple[Array, Array]], rbm: BoltzmannMachine
+    ) -> None:
         self.projection, self.below, self.rbm = projection, Fixed(below), rbm
 
 
 def _objective(stack: _Stack, batch: Batch, seed: Array) -> Array:
     x = first_layer(stack.projection, batch.x, training=True)
     # Standardising a column that is nearly always zero makes a few rows long enough to blow up CD.
-    x = x / jnp.maximum(jnp.sqrt(jnp.square(x).mean(axis=1, keepdims=True)) / _LONGEST, 1)
+    x = x / jnp.maximum(jnp.sqrt(jnp.square(x).mean(axis=1, keepdims=True)) / _LONGEST_ROW, 1)
     for kernel, bias in stack.below.get_value():
         x = nnx.relu(x @ kernel + bias[None])
     return stack.rbm.contrastive_divergence(jax.lax.stop_gradient(x), seed)
@@ -52,7 +51,7 @@ def pretrain(
     """
     trained: list[tuple[Array, Array]] = []
     for number, layer in enumerate(network.layers[:-1], 1):
-        rbm = RBM(layer.kernel[...], visible="rectified" if trained else visible)
+        rbm = BoltzmannMachine(layer.kernel[...], visible="rectified" if trained else visible)
         stack = _Stack(network.projection, trained, rbm)
         fit(
             stack,

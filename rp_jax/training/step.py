@@ -1,21 +1,27 @@
-"""One jitted training step, for any NNX model."""
+"""The jitted training step, for any NNX model, and many such steps in one call."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax import Array
 
 from rp_jax.core import hashing
-from rp_jax.data.batching import Batch, join_host_shares
+from rp_jax.core.forks import check_not_forked
+from rp_jax.data.batching import Batch, Chunk, join_host_shares
 from rp_jax.layers import SparseParam
 from rp_jax.system import devices
 from rp_jax.training import lazy
 from rp_jax.training.objectives import Objective
 from rp_jax.training.optimizers import Schedule
+
+_IS_CARRIED_ALONG = nnx.Not(nnx.Any(nnx.Param, nnx.Intermediate))
 
 
 class ParameterGroup(NamedTuple):
@@ -63,6 +69,12 @@ class Setup(NamedTuple):
         return nnx.merge(self.graph, state.sparse.weights, state.dense.weights, state.rest)
 
 
+@jax.jit
+def copied(tree: Any) -> Any:
+    """A copy that later steps will not overwrite."""
+    return jax.tree.map(jnp.copy, tree)
+
+
 def begin(
     model: nnx.Module,
     objective: Objective,
@@ -74,14 +86,16 @@ def begin(
     is_lazy: bool = True,
 ) -> tuple[Setup, State]:
     """Splits `model` once. The state takes over its arrays, and `step` overwrites them."""
+    check_not_forked()
+    nnx.pop(model, nnx.Intermediate)  # What `sow` kept of earlier calls.
     apart = nnx.Nothing() if sparse_optimizer is None else SparseParam
     graph, *weights = nnx.split(model, apart, nnx.Param, ...)
     setup = Setup(graph, objective, optimizer, sparse_optimizer, is_lazy)
-    return setup, _first_state(setup, weights, jax.random.key(seed), 1 / steps_per_epoch)
+    return setup, _first_state(setup, weights, np.uint32(seed), 1 / steps_per_epoch)
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _first_state(setup: Setup, weights: Any, key: Array, epochs_per_step: float) -> State:
+def _first_state(setup: Setup, weights: Any, seed: Array, epochs_per_step: float) -> State:
     sparse, dense, rest = weights
     sparse_state = setup.sparse_optimizer.at(0.0).init(sparse) if setup.sparse_optimizer else ()
     return State(
@@ -89,21 +103,27 @@ def _first_state(setup: Setup, weights: Any, key: Array, epochs_per_step: float)
         ParameterGroup(dense, setup.optimizer.at(0.0).init(dense)),
         jax.tree.map(jnp.zeros_like, nnx.filter_state(dense, nnx.Not(SparseParam))),
         rest,
-        hashing.seed_from(key),
+        hashing.seed_from(jax.random.key(seed)),
         jnp.int32(0),
         jnp.float32(epochs_per_step),
         jnp.float32(0),
     )
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3), donate_argnums=1, keep_unused=True)
+@functools.partial(jax.jit, static_argnums=(0, 3), donate_argnums=1)
 def step(setup: Setup, state: State, batch: Batch, update_sparse: bool) -> State:
-    """Takes one step.
+    """Takes one step on all devices, with a batch that the hosts have divided among them."""
+    return devices.keep_whole(
+        step_on_whole_batch(setup, state, join_host_shares(batch), update_sparse)
+    )
+
+
+def step_on_whole_batch(setup: Setup, state: State, batch: Batch, update_sparse: bool) -> State:
+    """Under `jit`, takes one step.
 
     Only those rows of each `SparseParam` that the batch reads are updated, so the cost does not
     depend on d. Without `update_sparse`, `state.sparse` stays as it is and has no gradient.
     """
-    batch = join_host_shares(batch)
     update_sparse = update_sparse and bool(state.sparse.weights)
     weights, frozen = state.dense.weights, state.sparse.weights
     if update_sparse:
@@ -112,7 +132,7 @@ def step(setup: Setup, state: State, batch: Batch, update_sparse: bool) -> State
     def loss_of(weights: nnx.State) -> tuple[Array, nnx.State]:
         model = nnx.merge(setup.graph, weights, frozen, state.rest, copy=True)
         loss = setup.objective(model, batch, hashing.fold_in(state.seed, state.step))
-        return loss, nnx.state(model, nnx.Not(nnx.Param))
+        return loss, nnx.state(model, _IS_CARRIED_ALONG)
 
     (loss, rest), gradient, rows = lazy.value_and_grad(loss_of, weights, lazy=setup.is_lazy)
     of_tables, of_others = nnx.split_state(gradient, SparseParam, ...)
@@ -120,25 +140,79 @@ def step(setup: Setup, state: State, batch: Batch, update_sparse: bool) -> State
     # might overtake it, XLA copies each weight matrix first.
     last = [g for g in jax.tree.leaves(of_others) if g.ndim == 1] + jax.tree.leaves(of_tables)
     epoch = state.step * state.epochs_per_step + 0 * sum(g.ravel()[0] for g in last if g.size)
+    # For Optax's line searches, and its rules that watch the loss.
+    extras = {"value": loss, "grad": gradient, "value_fn": lambda weights: loss_of(weights)[0]}
     sparse = state.sparse
     if update_sparse and setup.sparse_optimizer:
-        sparse = _updated(sparse, of_tables, rows, setup.sparse_optimizer.at(epoch))
+        sparse = _updated(sparse, of_tables, rows, setup.sparse_optimizer.at(epoch), extras)
         gradient = of_others
-    state = state._replace(
+    after = state._replace(
         sparse=sparse,
-        dense=_updated(state.dense, gradient, rows, setup.optimizer.at(epoch)),
+        dense=_updated(state.dense, gradient, rows, setup.optimizer.at(epoch), extras),
         gradient=of_others,
         rest=rest,
         step=state.step + 1,
-        loss=state.loss + loss.astype(jnp.float32),
+        loss=state.loss + loss,
     )
-    return devices.keep_whole(state)
+    return jax.tree.map(_in_type_of, state, after)
+
+
+def _in_type_of(old: Array, new: Array) -> Array:
+    """A float32 rate or loss would otherwise widen the state of a bfloat16 model."""
+    return new if new.dtype == old.dtype else new.astype(old.dtype)
 
 
 def _updated(
-    group: ParameterGroup, gradient: Any, rows: lazy.Rows, rule: optax.GradientTransformation
+    group: ParameterGroup, gradient: Any, rows: lazy.Rows, rule: Any, extras: dict[str, Any]
 ) -> ParameterGroup:
     weights, optimizer = lazy.take_rows(group, rows)
-    updates, optimizer = rule.update(gradient, optimizer, weights)
+    rule = optax.with_extra_args_support(rule)
+    updates, optimizer = rule.update(gradient, optimizer, weights, **extras)
     updated = ParameterGroup(optax.apply_updates(weights, updates), optimizer)
     return lazy.put_rows(group, rows, updated)
+
+
+def take_steps(
+    setup: Setup, state: State, chunk: Chunk, start: int, stop: int, update_sparse: bool
+) -> State:
+    """Takes a step on each of the chunk's batches from `start` to `stop`.
+
+    Any range runs the same compiled program, so where a run pauses does not change its result.
+    """
+    for number in range(start, stop):
+        state, ran = steps_in_one_call(setup, state, chunk, number, stop, update_sparse)
+        devices.throttle(state.loss)
+        if ran.to_the_end:
+            break
+    return state
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Ran:
+    """Whether a call took all its steps, or only the first. Reading it waits for no device."""
+
+    to_the_end: bool
+
+
+@functools.partial(jax.jit, static_argnums=(0, 5), donate_argnums=1, keep_unused=True)
+def steps_in_one_call(
+    setup: Setup, state: State, chunk: Chunk, start: Array, stop: Array, update_sparse: bool
+) -> tuple[State, _Ran]:
+    """The program behind `take_steps`."""
+
+    def one_step(number: Array, state: State) -> State:
+        return step(setup, state, chunk.batch(number), update_sparse)
+
+    # On a CPU, a convolution's gradient is 20 to 60 times slower inside a loop than outside.
+    if not chunk.is_stacked or (
+        jax.default_backend() == "cpu" and _convolves(jax.make_jaxpr(one_step)(start, state).jaxpr)
+    ):
+        return one_step(start, state), _Ran(to_the_end=False)
+    return jax.lax.fori_loop(start, stop, one_step, state), _Ran(to_the_end=True)
+
+
+def _convolves(jaxpr: Any) -> bool:
+    if any(equation.primitive is jax.lax.conv_general_dilated_p for equation in jaxpr.eqns):
+        return True
+    return any(map(_convolves, jax.extend.core.subjaxprs(jaxpr)))
