@@ -16,6 +16,7 @@ import rp_jax as rp
 from rp_jax.cli import main
 from rp_jax.data import files
 from rp_jax.system.files import atomic_write, read_json, write_json
+from rp_jax.system.terminal import short_errors
 from tests.support import random_rows
 
 X = random_rows(6, 8, 0.5)
@@ -115,6 +116,20 @@ def test_a_pickled_matrix_is_not_called_damaged():
     np.save("x.npy", X)
     with pytest.raises(rp.InputError, match=r"x\.npy: it holds pickled .* scipy\.sparse\.save_npz"):
         files.read("x.npy")
+
+
+def test_labels_that_are_not_needed_may_be_unreadable():
+    np.savez("x.npz", X=np.ones((2, 2)), y=np.array([None, 1]), groups=[1])
+    [block] = files.stream("x.npz", need_labels=False)
+    np.testing.assert_array_equal(block.y, [np.nan, np.nan])
+
+
+def test_standard_output_escapes_what_its_encoding_lacks(monkeypatch):
+    out = io.TextIOWrapper(io.BytesIO(), "ascii", "surrogateescape")
+    monkeypatch.setattr(sys, "stdout", out)
+    with short_errors():
+        print("café", end="")
+    assert out.buffer.getvalue() == rb"caf\xe9"
 
 
 def test_a_dense_npy_streams_from_its_memory_map():

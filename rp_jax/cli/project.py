@@ -59,9 +59,9 @@ def run(file: str, scheme: str, dim: int, output: str, features: int | None, see
     check_count("--dim", dim, most=schemes.MAX_COLUMNS)
     check_count("--seed", seed, least=0, most=2**31 - 1)
     p = _projection(scheme, features, dim, seed)
-    check_not_table(file)
     rows, step = 0, max(1, 4 * BLOCK // dim)
     with _seekable_output(Path(output)) as out:
+        check_not_table(file)
         for X, y, *_ in merge_small_blocks(stream(file, need_labels=False, part="", dense=True)):
             is_sparse = isinstance(X, Csr)
             if not is_sparse and features is None:  # A dense array does state its width.

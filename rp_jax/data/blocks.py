@@ -64,8 +64,13 @@ def labels_as_text(y: np.ndarray) -> np.ndarray:
     if is_text(y):
         return y
     distinct, places = np.unique(y, return_inverse=True)
-    texts = ["" if x != x else str(x + 0).removesuffix(".0") for x in distinct.tolist()]  # -0 is 0
-    return np.array(texts, str)[places]
+    return np.array([_as_text(label) for label in distinct.tolist()], str)[places]
+
+
+def _as_text(label: object) -> str:
+    if not isinstance(label, float):
+        return str(label)
+    return "" if np.isnan(label) else str(label + 0.0).removesuffix(".0")  # The sum turns -0 to 0.
 
 
 def merge_small_blocks(blocks: Iterable[Block], nonzeros: int = 1 << 21) -> Iterator[Block]:

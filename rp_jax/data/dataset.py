@@ -1,6 +1,7 @@
 """What every loader returns: a `Dataset` of `Examples`, which can be read in blocks."""
 
 import dataclasses
+import itertools
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -104,7 +105,10 @@ class Dataset:
         if validation and self.train.is_images and validation.name == self.train.name:
             validation = None  # Stored fingerprints leave out images held out of the training set.
         parts = filter(None, (self.train, self.test, validation))
-        return f"{checksum(array for part in parts for array in part.arrays()):08x}"
+        arrays = (array for part in parts for array in part.arrays())
+        # Stored fingerprints of LIBSVM text and arrays leave out the groups, too.
+        groups = [self.train.groups] if self.schema and self.train.groups is not None else []
+        return f"{checksum(itertools.chain(arrays, groups)):08x}"
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> int:

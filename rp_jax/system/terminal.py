@@ -12,8 +12,8 @@ from rp_jax.core.errors import InputError
 @contextlib.contextmanager
 def short_errors() -> Iterator[None]:
     """Ends the process with one line in place of a traceback, for what is not our fault."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be UTF-8.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may not hold a name or a label.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
         sys.stdout.flush()

@@ -1,5 +1,6 @@
 """Rows from arrays: in memory, or in .npy, .npz and Matrix Market files."""
 
+import contextlib
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
@@ -180,44 +181,44 @@ def _format_of(path: str) -> str:
 
 
 def _load(path: str, request: Request) -> _Arrays:
-    arrays, suffix = _Arrays(None), ""
-    with reading(path):
-        if _format_of(path) == "mtx":
-            arrays = _Arrays(matrix_market.load(path))
-        elif isinstance(stored := np.load(path, mmap_mode="r"), np.ndarray):
-            arrays = _Arrays(stored)
-        else:
-            with stored:
-                suffix = _part_suffix(stored, request.part, path)
-                arrays = _in_archive(stored, suffix, path, request.part)
-    X, y, groups = arrays
     labels_file, groups_file = files_beside(path)
-    if y is None and not suffix:
-        y = _load_if_present(labels_file)
-    if groups is None and suffix != "_test":
-        groups = _load_if_present(groups_file)
-    if y is None and request.need_labels:
+    with reading(path), contextlib.ExitStack() as stack:
+        is_text = _format_of(path) == "mtx"
+        X = matrix_market.load(path) if is_text else np.load(path, mmap_mode="r")
+        stored, suffix = None, ""
+        if isinstance(X, np.lib.npyio.NpzFile):
+            stored = stack.enter_context(X)
+            suffix = _part_suffix(stored, request.part, path)
+            X = _rows_in(stored, suffix, path, request.part)
+        if not request.need_labels:
+            with contextlib.suppress(InputError, ValueError):  # such as labels that are pickled
+                return _Arrays(X, _array_for(stored, _LABELS, suffix, labels_file))
+            return _Arrays(X)
+        y = _array_for(stored, _LABELS, suffix, labels_file)
+        groups = _array_for(stored, _GROUPS, suffix, groups_file)
+        if groups is None and suffix == "_train":  # Only the training rows need groups.
+            groups = _array_for(stored, _GROUPS, "", groups_file)
+    if y is None:
         where = f"as y{suffix} in it" if suffix else f"in it, or as {name_of(labels_file)}"
         raise InputError(f"{name_of(path)}: no {request.part} labels; save them {where}")
     return _Arrays(X, y, groups)
 
 
-def _load_if_present(path: Path) -> np.ndarray | None:
-    with reading(str(path)):
-        return np.asarray(np.load(path)) if path.exists() else None
-
-
-def _in_archive(stored: Any, suffix: str, path: str, part: str) -> _Arrays:
-    names = (_first_name(stored, choices, suffix) for choices in (_ROWS, _LABELS, _GROUPS))
-    X, y, groups = (stored[name] if name else None for name in names)
+def _rows_in(stored: Any, suffix: str, path: str, part: str) -> Any:
     if "format" in stored.files:
-        X = scipy.sparse.load_npz(path)
-    elif X is None:
-        found = ", ".join(stored.files)
-        raise InputError(f"{name_of(path)}: expected X or x_{part or 'train'}, found {found}")
-    if groups is None and suffix == "_train" and "groups" in stored.files:
-        groups = stored["groups"]
-    return _Arrays(X, y, groups)
+        return scipy.sparse.load_npz(path)
+    if name := _first_name(stored, _ROWS, suffix):
+        return stored[name]
+    found = ", ".join(stored.files)
+    raise InputError(f"{name_of(path)}: expected X or x_{part or 'train'}, found {found}")
+
+
+def _array_for(stored: Any, names: tuple[str, ...], suffix: str, beside: Path) -> np.ndarray | None:
+    """From the archive, if there is one, or else from the file beside rows of a single part."""
+    if stored is not None and (name := _first_name(stored, names, suffix)):
+        return stored[name]
+    with reading(str(beside)):
+        return np.asarray(np.load(beside)) if beside.exists() and not suffix else None
 
 
 def _part_suffix(stored: Any, part: str, path: str) -> str:
