@@ -9,17 +9,18 @@ import pyarrow as pa
 
 from rp_jax.core.errors import InputError
 from rp_jax.core.sparse import Csr
-from rp_jax.data.features.cells import (
-    TEXT,
+from rp_jax.data.features.batches import (
     Batch,
     Table,
     arrow_batch,
     batch_rows,
     check_width,
-    plain_text,
+    checked_batches,
 )
-from rp_jax.data.features.encoding import checked_batches, featurize, name_features
+from rp_jax.data.features.cells import TEXT, plain_text
+from rp_jax.data.features.encoding import featurize
 from rp_jax.data.features.inference import infer
+from rp_jax.data.features.naming import name_features
 from rp_jax.data.features.quantities import QuantityReader
 from rp_jax.data.features.schema import Schema
 
@@ -95,7 +96,7 @@ def _as_array(values: Any) -> pa.Array | pa.ChunkedArray:
         return values
     try:
         array = pa.array(values, from_pandas=True)
-        if not isinstance(array.type, pa.BaseExtensionType):  # pandas' periods and intervals
+        if "pandas." not in str(array.type):  # Its periods and intervals print better as text.
             return array
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         pass

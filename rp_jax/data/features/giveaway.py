@@ -12,7 +12,7 @@ _SAMPLE_ROWS = 4_000
 _SAMPLE_NONZEROS = 2_000_000
 _FEWEST_ROWS = 40
 _MOST_CLASSES = 200
-_ERROR_LEFT = 0.02  # of the squared error of always predicting the mean
+_ERROR_LEFT = 0.05  # of the squared error of always predicting the mean
 _FEWEST_EXCEPTIONS = 5  # rows outside the largest class; fewer can be told apart by luck
 
 
@@ -65,9 +65,9 @@ def _single_values(schema: Schema, X: Csr) -> Iterator[tuple[int, np.ndarray]]:
     entries = scipy.sparse.csr_array((np.arange(X.nnz), parts, X.indptr), (X.n, len(schema.parts)))
     by_part = entries.tocsc()
     for index, (_, kind) in enumerate(schema.parts):
-        if kind in ("number", "bin", "category"):
+        if kind in ("number", "bin", "missing", "category"):
             span = slice(by_part.indptr[index], by_part.indptr[index + 1])
-            source = X.values if kind == "number" else X.ids
+            source = X.values if kind in ("number", "missing") else X.ids
             values = np.zeros(X.n, source.dtype)
             values[by_part.indices[span]] = source[by_part.data[span]]
             yield index, values

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rp_jax.data.features.cells import TEXT, Batch, category_keys, map_non_ascii
+from rp_jax.data.features.batches import Batch
+from rp_jax.data.features.cells import TEXT, category_keys, map_non_ascii
 from rp_jax.data.features.ngrams import hash_cells
 from rp_jax.data.features.quantities import QuantityReader, is_missing
-from rp_jax.data.features.schema import MAX_LABEL_LENGTH, Column, Schema
+from rp_jax.data.features.schema import MAX_LABEL_LENGTH, Column, Quantity, Schema
 
 _NO = pa.array(["0", "0,0", "false", "f", "no", "n"], TEXT)
 _YES = pa.array(["1", "1,0", "true", "t", "yes", "y"], TEXT)
@@ -19,7 +20,7 @@ def numeric_label_columns(schema: Schema) -> list[Column]:
     """The label as `QuantityReader` takes it, if it is a number."""
     if schema.label_kind != "number":
         return []
-    return [Column(schema.labels[0], quantity="number", notation=schema.label_notation)]
+    return [Column(schema.labels[0], quantity=Quantity("number"), notation=schema.label_notation)]
 
 
 def unknown_labels(n: int, schema: Schema) -> np.ndarray:

@@ -1,26 +1,22 @@
-"""Reading numbers, percentages, dates and times as people write them.
+"""Reading columns of numbers, dates and times.
 
-A notation is a decimal mark, "." or ",", or an order of date fields, "day" or "month" first. A cell
-such as 1,234 or 01/02/2024 means different things in two notations. Other cells of the same file
-settle which one holds, and if none does, the cell is refused.
+Where a cell has two readings, other cells of the same file settle which notation holds. If none
+does, the cell is refused.
 """
 
 import contextlib
-import datetime
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rp_jax.data.features.cells import Batch, Table, fold, matches
-from rp_jax.data.features.schema import Column
+from rp_jax.data.features.batches import Batch, Table
+from rp_jax.data.features.cells import matches
+from rp_jax.data.features.schema import Column, Quantity
+from rp_jax.data.features.spellings import readings_of
 
-Readings = dict[str, float]
-"""A cell's value in each notation that can read it, or under "" if the notation does not matter."""
-
-MISSING = pa.array(
+_MISSING = pa.array(
     [
         *("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "<na>", "null", "none", "nil", "missing"),
         *("?", "-", "--", "–", "—", ".", "\\n", "#n/a", "#na", "#div/0!", "#value!", "#num!"),
@@ -29,107 +25,11 @@ MISSING = pa.array(
     pa.large_string(),
 )
 
-_WORDS = {"true": 1.0, "false": 0.0, "inf": np.inf, "infinity": np.inf}
-_SIGNED = re.compile(r"([-+]?)[$€£¥₹]? ?([-+]?)(.+?) ?[$€£¥₹]?(-?)")
-_UNSIGNED = {
-    mark: re.compile(
-        rf"(\d*|[1-9]\d{{0,2}}([{other} ']\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})"
-        rf"([{mark}]\d*)?(e[-+]?\d+)?",
-        re.ASCII,
-    )
-    for mark, other in (".,", ",.")
-}
 _MAY_BE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
-_TIME = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?")
-_DATE = re.compile(
-    r"(\d{1,4}|[a-z]{3,9})([-/. ])(\d{1,2}|[a-z]{3,9})(?:\2|, )(\d{1,4})"
-    r"(?:(?:t|,? )(\d[\d:.,]+(?: ?[ap]m)?) ?(?:z|utc|gmt|([-+])(\d\d):?(\d\d)?)?)?"
-)
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
-_MONTHS = {
-    spelling: str(number)
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
-    for spelling in (name, name[:3])
-}
-
-
-def _read_number(text: str) -> Readings:
-    text = re.sub(r"^\((.*)\)$", r"-\1", text.replace("−", "-"))  # as accountants write it
-    signed = _SIGNED.fullmatch(text)
-    if not signed or len(signs := signed[1] + signed[2] + signed[4]) > 1:
-        return {}
-    sign, digits = -1 if signs == "-" else 1, signed[3]
-    if digits in _WORDS:
-        return {"": sign * _WORDS[digits]}
-    readings = {}
-    for mark, other in (".,", ",."):
-        if _UNSIGNED[mark].fullmatch(digits):
-            with contextlib.suppress(ValueError):
-                plain = re.sub(f"[{other} ']", "", digits).replace(mark, ".")
-                readings[mark] = sign * float(plain)
-    return readings
-
-
-def _read_percentage(text: str) -> Readings:
-    return _read_number(text[:-1].rstrip()) if text.endswith("%") else {}
-
-
-def _read_time(text: str) -> Readings:
-    """Seconds since midnight."""
-    if not (time := _TIME.fullmatch(text)):
-        return {}
-    hours = int(time[1]) % 12 + 12 * (time[4] == "pm") if time[4] else int(time[1])
-    return {"": 3600 * hours + 60 * int(time[2]) + float((time[3] or "0").replace(",", "."))}
-
-
-def _read_date(text: str) -> Readings:
-    """Seconds since 1970. A date without a time zone is taken to be in UTC."""
-    if not (date := _DATE.fullmatch(text)) or not (time := _read_time(date[5] or "0:00")):
-        return {}
-    first, separator, second, third = date.groups()[:4]
-    offset = (3600 * int(date[7] or 0) + 60 * int(date[8] or 0)) * (-1 if date[6] == "-" else 1)
-    if first.isdigit() and len(first) == 4:
-        orders = {"": (first, second, third)}
-    elif len(third) != 4 and (len(third) != 2 or (separator != "/" and second.isdigit())):
-        return {}  # 1.2.10 is more likely a version than a date.
-    elif first.isalpha():
-        orders = {"": (third, first, second)}
-    elif second.isalpha() or separator == ".":
-        orders = {"": (third, second, first)}
-    else:
-        orders = {"day": (third, second, first), "month": (third, first, second)}
-    readings = {}
-    for notation, (year, month, day) in orders.items():
-        with contextlib.suppress(ValueError):
-            century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900  # as POSIX does
-            fields = century + int(year), int(_MONTHS.get(month, month)), int(day)
-            midnight = datetime.datetime(*fields, tzinfo=datetime.UTC).timestamp()
-            readings[notation] = midnight + time[""] - offset
-    return readings
-
-
-QUANTITIES: dict[str, Callable[[str], Readings]] = {
-    "number": _read_number,
-    "date": _read_date,
-    "time": _read_time,
-    "percentage": _read_percentage,
-}
-
-
-def readings_of(cell: str, quantity: str) -> Readings:
-    """All that a cell may mean. Empty if it is no such quantity."""
-    if len(cell) > 400:  # longer than any float64 written out in full
-        return {}
-    readings = QUANTITIES[quantity](cell.lower() if cell.isascii() else fold(cell))
-    if len(readings) == 2 and len(values := set(readings.values())) == 1:
-        return {"": values.pop()}
-    return readings
 
 
 def is_missing(cells: pa.Array) -> pa.Array:
-    return pc.is_in(pc.ascii_lower(cells), MISSING)
+    return pc.is_in(pc.ascii_lower(cells), _MISSING)
 
 
 class Parsed:
@@ -142,7 +42,7 @@ class Parsed:
         ambiguous: For each notation, `[n]` values of the ambiguous cells and NaN elsewhere.
     """
 
-    def __init__(self, cells: pa.Array, quantity: str) -> None:
+    def __init__(self, cells: pa.Array, quantity: Quantity) -> None:
         cells = pc.if_else(is_missing(cells), None, cells)
         self.unreadable = np.zeros(len(cells), bool)
         self.notations: set[str] = set()
@@ -150,15 +50,16 @@ class Parsed:
         if not self._read_standard_form(cells, quantity):
             self._read_each_distinct_cell(cells, quantity)
 
-    def _read_standard_form(self, cells: pa.Array, quantity: str) -> bool:
+    def _read_standard_form(self, cells: pa.Array, quantity: Quantity) -> bool:
         """Lets Arrow read plain numbers and ISO dates, which is many times faster."""
-        if quantity == "date":
+        if quantity.kind == "date":
+            cells = pc.replace_substring_regex(cells, r"(\.\d{6})\d+", r"\1")
             for zone in (None, "UTC"):
                 with contextlib.suppress(pa.ArrowInvalid):
                     microseconds = cells.cast(pa.timestamp("us", zone)).cast(pa.int64())
                     self.values = microseconds.to_numpy(zero_copy_only=False) / 1e6
                     return True
-        if quantity != "number":
+        if quantity != Quantity("number"):
             return False
         try:
             self.values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -166,12 +67,14 @@ class Parsed:
             return False
         with_point = cells.filter(pc.match_substring(cells, "."))
         if len(with_point):
-            if all(matches(some, _MAY_BE_THOUSANDS).all() for some in (with_point[:9], with_point)):
+            # Only a cell such as 1.234 is ambiguous, and one of the first is usually another.
+            first_are_ambiguous = matches(with_point[:10], _MAY_BE_THOUSANDS).all()
+            if first_are_ambiguous and matches(with_point, _MAY_BE_THOUSANDS).all():
                 return False
             self.notations.add(".")
         return True
 
-    def _read_each_distinct_cell(self, cells: pa.Array, quantity: str) -> None:
+    def _read_each_distinct_cell(self, cells: pa.Array, quantity: Quantity) -> None:
         encoded = cells.dictionary_encode()
         distinct = [readings_of(cell, quantity) for cell in encoded.dictionary.to_pylist()]
         distinct.append({"": np.nan})
@@ -213,13 +116,14 @@ class QuantityReader:
             return parsed.values_in(candidates.pop())
         one, other = parsed.ambiguous.values()
         row = int(np.isfinite(one).argmax())
-        if column.quantity == "date":
+        if "day" in parsed.ambiguous:
             doubt = "may have the day or the month first; write dates like 2024-01-31"
         else:
             doubt = f"may be {one[row]:g} or {other[row]:g}; write numbers like 1234 or 1.2340"
         raise batch.error(row, column.name, f"{cells[row].as_py()!r} {doubt}")
 
     def _parse(self, column: Column, cells: pa.Array) -> Parsed:
+        assert column.quantity
         parsed = Parsed(cells, column.quantity)
         self._seen[column.name] |= parsed.notations
         return parsed
@@ -234,7 +138,7 @@ class QuantityReader:
         in_file = possible & set().union(*self._seen.values()) if batch.separator else set()
         if in_file:
             return in_file
-        if column.quantity == "date":
+        if "day" in possible:
             return possible & {column.notation}
         mark = "," if matches(batch.text(column.name), r"\d,\d").any() else "."
         if column.notation == mark:

@@ -31,6 +31,16 @@ class Part(NamedTuple):
     kind: str
 
 
+class Quantity(NamedTuple):
+    """What the cells of a numeric column are: a "number", perhaps with a unit, "date" or "time"."""
+
+    kind: str
+    unit: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind} in {self.unit}" if self.unit else self.kind
+
+
 @dataclasses.dataclass(frozen=True)
 class Column:
     """How one column becomes features.
@@ -40,7 +50,7 @@ class Column:
         parts: The kinds of its parts. An ignored column has none.
         why_ignored: For `Schema.describe`.
         case_sensitive: Whether training had categories that differ only in letter case.
-        quantity: "number", "percentage", "date" or "time" if the cells are read as numbers.
+        quantity: What the cells are, if they are read as numbers.
         center: The number that becomes zero.
         scale: The distance from `center` that becomes one.
         edges: The upper ends of all bins but the last.
@@ -53,7 +63,7 @@ class Column:
     parts: tuple[str, ...] = ()
     why_ignored: str = ""
     case_sensitive: bool = False
-    quantity: str = ""
+    quantity: Quantity | None = None
     center: float = 0.0
     scale: float = 1.0
     edges: tuple[float, ...] = ()
@@ -66,11 +76,10 @@ class Column:
             return f"ignored ({self.why_ignored})"
         if "characters" in self.parts:
             return "text"
-        taken = " and ".join(
-            filter(None, [self.quantity, *(p for p in self.parts if p in ("category", "words"))])
-        )
+        ways = [str(self.quantity)] if self.quantity else []
+        taken = " and ".join(ways + [part for part in self.parts if part in ("category", "words")])
         if self.odd_cell:
-            taken += f" (a cell such as {self.odd_cell!r} counts as a missing {self.quantity})"
+            taken += f" (a cell such as {self.odd_cell!r} counts as missing)"
         return taken
 
 
@@ -121,6 +130,8 @@ class Schema:
             return {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
 
         fields = json.loads(text, object_hook=with_tuples)
+        for column in fields["columns"]:
+            column["quantity"] = column["quantity"] and Quantity(*column["quantity"])
         columns = tuple(Column(**column) for column in fields.pop("columns"))
         return cls(columns, **fields)
 

@@ -5,9 +5,7 @@ import functools
 import io
 import itertools
 import json
-import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -17,46 +15,28 @@ import numpy as np
 import pyarrow as pa
 
 from rp_jax.core.errors import InputError
-from rp_jax.data.features import cells
-from rp_jax.data.features.cells import TEXT, Batch, Table
+from rp_jax.data.features import batches, cells
+from rp_jax.data.features.batches import Batch, Table
+from rp_jax.data.features.cells import TEXT
 from rp_jax.data.readers.delimited import read_delimited
-from rp_jax.data.readers.libsvm import MAX_LINE_BYTES
-from rp_jax.data.readers.opening import decompressed, reading
+from rp_jax.data.readers.opening import STANDARD_INPUT, open_decompressed
 
-_pipe_copies: dict[Any, IO[bytes]] = {}
-"""Temporary files that hold what came through pipes, which training has to read several times."""
+_MAX_LINE_LENGTH = 1 << 27
 
 
-def open_table(
-    path: str | os.PathLike[str],
-    wanted: Sequence[str],
-    *,
-    keep_empty_rows: bool = False,
-    will_reread: bool = False,
-) -> Table:
+def open_table(path: str, name: str, wanted: Sequence[str], *, is_labelled: bool = True) -> Table:
     """A file, or standard input for "-", as a table. Its first bytes tell the format.
 
     Args:
         path: Taken literally, never as a pattern or an address.
+        name: What messages call it.
         wanted: Columns by which to recognize a CSV file's header.
-        keep_empty_rows: Whether a CSV line of bare separators is a row.
-        will_reread: Whether to copy a pipe to a temporary file, for this and later calls.
+        is_labelled: As for `read_delimited`.
     """
-    name = "<stdin>" if str(path) == "-" else str(path)
-    origin: Any = sys.stdin.buffer if str(path) == "-" else Path(path)
-    is_pipe = not isinstance(origin, Path) or not origin.is_file()
-    if is_pipe and will_reread and origin not in _pipe_copies:
-        copy = tempfile.NamedTemporaryFile(prefix="rp_jax_")  # noqa: SIM115
-        with reading(name), _opened(origin) as file:
-            shutil.copyfileobj(file, copy)
-            copy.flush()
-        _pipe_copies[origin] = copy
-    if origin in _pipe_copies:
-        origin, is_pipe = Path(_pipe_copies[origin].name), False
 
-    def batches() -> Iterator[Batch]:
-        with reading(name), _opened(origin) as file:
-            start = file.peek(4)[:4]
+    def read_batches() -> Iterator[Batch]:
+        with open_decompressed(path) as file:
+            start = file.peek(4)[:4]  # type: ignore[attr-defined]
             if start == b"PAR1":
                 yield from _read_parquet(file, name)
                 return
@@ -68,28 +48,19 @@ def open_table(
             if _is_json("".join(head)):
                 yield from _read_json(lines, name)
             else:
-                yield from read_delimited(lines, name, wanted, keep_empty_rows=keep_empty_rows)
+                yield from read_delimited(lines, name, wanted, is_labelled=is_labelled)
 
-    return Table(name, batches, rereadable=not is_pipe)
-
-
-@contextlib.contextmanager
-def _opened(origin: Path | IO[bytes]) -> Iterator[Any]:
-    """Decompressed bytes that can be peeked at."""
-    with contextlib.ExitStack() as stack:
-        raw = stack.enter_context(origin.open("rb")) if isinstance(origin, Path) else origin
-        file: Any = stack.enter_context(decompressed(raw))
-        yield file if hasattr(file, "peek") else io.BufferedReader(file)
+    return Table(name, read_batches, rereadable=path != STANDARD_INPUT and Path(path).is_file())
 
 
 def _text_lines(file: IO[bytes], encoding: str, name: str) -> Iterator[str]:
     text = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="")
     try:
         for number, line in enumerate(
-            iter(functools.partial(text.readline, MAX_LINE_BYTES), ""), 1
+            iter(functools.partial(text.readline, _MAX_LINE_LENGTH), ""), 1
         ):
-            if len(line) == MAX_LINE_BYTES:
-                cause = f"the line is longer than {MAX_LINE_BYTES >> 20} MiB"
+            if len(line) == _MAX_LINE_LENGTH:
+                cause = f"the line is longer than {_MAX_LINE_LENGTH >> 20} MiB"
                 raise InputError(f"{name}:{number}: {cause}")
             if not line.isascii():
                 line.encode()
@@ -125,12 +96,12 @@ def _read_parquet(file: IO[bytes], name: str) -> Iterator[Batch]:
             file = copy
         parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
         metadata, first_row = parquet.metadata, 1
-        cells.check_width(metadata.num_columns, name)
+        batches.check_width(metadata.num_columns, name)
         size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
-        rows_that_fit = cells.BATCH_CHARACTERS * metadata.num_rows // max(size, 1)
-        step = max(1, min(cells.batch_rows(metadata.num_columns), rows_that_fit))
+        rows_that_fit = batches.BATCH_CHARACTERS * metadata.num_rows // max(size, 1)
+        step = max(1, min(batches.batch_rows(metadata.num_columns), rows_that_fit))
         for rows in parquet.iter_batches(step, use_threads=False):
-            yield cells.arrow_batch(name, rows, first_row)
+            yield batches.arrow_batch(name, rows, first_row)
             first_row += len(rows)
 
 
@@ -149,7 +120,7 @@ def _read_json(lines: Iterator[str], name: str) -> Iterator[Batch]:
                 column.append(cells.plain_text(value).encode(errors="replace"))
                 size += len(column[-1])
             numbers.append(number)
-            if len(numbers) >= cells.batch_rows(len(columns)) or size > cells.BATCH_CHARACTERS:
+            if len(numbers) >= batches.batch_rows(len(columns)) or size > batches.BATCH_CHARACTERS:
                 break
         if not numbers:
             return

@@ -9,49 +9,69 @@ import io
 import json
 import os
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-
-import xopen
+from typing import IO, TYPE_CHECKING, Any
 
 from rp_jax.core.errors import InputError
 from rp_jax.data.dataset import Block
 from rp_jax.data.features.schema import Schema
+from rp_jax.data.readers.opening import (
+    STANDARD_INPUT,
+    Paths,
+    decompressed,
+    name_of,
+    open_decompressed,
+    part_files,
+)
 
-PathLike = str | os.PathLike[str]
-Paths = PathLike | Sequence[PathLike]
+if TYPE_CHECKING:
+    from rp_jax.data.features.batches import Table
 
 _DEFAULT_LABEL = "label"
 _TABLE_SUFFIX = re.compile(r"\.(csv|tsv|tab|parquet|pq|jsonl|ndjson|json)(\.(gz|bz2|xz|zst))?$")
 _OTHER_SUFFIX = re.compile(r"\.(svm|libsvm|svmlight|npy|npz|mtx|vw)(\.(gz|bz2|xz|zst))?$")
-_LIBSVM_ENTRY = re.compile(r"(^|\s)(qid|\d+):\S")
+_LIBSVM_ROW = re.compile(r"(\S+\s+)?(qid|\d+):[-+.\deE]+(\s+\d+:\S*)*\s*(#.*)?")
+_NO_HEADER = re.compile(r"(^|\s)(qid|\d+):\S|[\0-\x08]|^<|(^|\s)\|")  # or binary, HTML, VW
 _PEEK_BYTES = 1 << 14
 
+_pipe_copies: dict[Any, IO[bytes]] = {}
+"""Temporary files that hold what came through pipes, since training reads a table several times."""
 
-def is_table(path: PathLike) -> bool:
-    """Whether a file, or standard input for "-", is a table: by its suffix, or else its start."""
+
+def is_table(path: str | os.PathLike[str]) -> bool:
+    """Whether a file, or standard input for "-", is a table, going by its suffix and its start."""
     name = Path(path).name.lower()
-    if _TABLE_SUFFIX.search(name) or _OTHER_SUFFIX.search(name):
-        return not _OTHER_SUFFIX.search(name)
-    start = b""
+    if _OTHER_SUFFIX.search(name):
+        return False
+    start = _start_of(os.fspath(path))
+    text = start.decode(json.detect_encoding(start), errors="replace")
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    lines = [line for line in lines if line[0] not in "#%"]
+    if lines and _LIBSVM_ROW.fullmatch(lines[0]):
+        return False
+    if _TABLE_SUFFIX.search(name) or text.lstrip().startswith(("PAR1", '{"', "[{")):
+        return True
+    if not lines or _NO_HEADER.search(lines[0]) or any(map(_LIBSVM_ROW.fullmatch, lines)):
+        return False
+    return bool(re.search(r"[^\W\deE]", lines[0]))  # a letter that is no exponent
+
+
+def _start_of(path: str) -> bytes:
+    """A file's first bytes, decompressed. Nothing is taken out of a pipe."""
+    path = _copy_of(path)
     with contextlib.suppress(Exception):  # The reader that gets the file says what is wrong.
-        if str(path) == "-":
-            peeked = sys.stdin.buffer.peek(_PEEK_BYTES)  # type: ignore[union-attr]
-            start = xopen.xopen(io.BytesIO(peeked), "rb", threads=0).read1(_PEEK_BYTES)
-        elif Path(path).is_file():
-            with xopen.xopen(path, "rb", threads=0) as file:
-                start = file.read(_PEEK_BYTES)
-    if start.startswith(b"PAR1"):
-        return True
-    lines = start.decode(json.detect_encoding(start), errors="replace").splitlines()
-    first = next((line.strip() for line in lines if line.strip() and line[0] not in "#%"), "")
-    if first.startswith(('{"', "[{")):
-        return True
-    is_other_format = _LIBSVM_ENTRY.search(first) or re.search(r"[\0-\x08]|^<|\s\|", first)
-    return not is_other_format and bool(
-        re.search(r"[,;\t]", first) and re.search(r"[^\W\deE]", first)
-    )
+        if path == STANDARD_INPUT:
+            peeked = sys.stdin.buffer.peek(_PEEK_BYTES)  # type: ignore[union-attr, attr-defined]
+            with decompressed(io.BytesIO(peeked)) as file:
+                return file.read1(_PEEK_BYTES)  # type: ignore[attr-defined]
+        if Path(path).is_file():
+            with open_decompressed(path) as file:
+                return file.read(_PEEK_BYTES)
+    return b""
 
 
 def infer_schema(
@@ -70,10 +90,11 @@ def infer_schema(
         kinds: "text", "category", "number" or "ignore", for the columns that are named.
     """
     from rp_jax.data.features.inference import infer
-    from rp_jax.data.readers.table_formats import open_table
 
     wanted = list(labels or [_DEFAULT_LABEL])
-    tables = [open_table(path, wanted, will_reread=True) for path in _listed(paths)]
+    for path in part_files(paths):
+        _copy_if_pipe(path)
+    tables = _open_tables(paths, wanted)
     try:
         return infer(tables, labels=wanted, group=group, kinds=kinds or {})
     except InputError as error:
@@ -95,14 +116,14 @@ def stream_table(
         keep: Columns whose cells go into `Block.kept`.
     """
     from rp_jax.data.features import labels
-    from rp_jax.data.features.encoding import checked_batches, featurize
+    from rp_jax.data.features.batches import checked_batches
+    from rp_jax.data.features.encoding import featurize
     from rp_jax.data.features.quantities import QuantityReader
-    from rp_jax.data.readers.table_formats import open_table
 
     required = [column.name for column in schema.used_columns]
     required += schema.labels if need_labels else ()
     numeric = [*schema.used_columns, *labels.numeric_label_columns(schema)]
-    tables = [open_table(x, required, keep_empty_rows=not need_labels) for x in _listed(paths)]
+    tables = _open_tables(paths, required, is_labelled=need_labels)
     has_rows = False
     for table in tables:
         reader = QuantityReader(table, numeric)
@@ -128,12 +149,36 @@ def stream_table(
 
 def feature_names(paths: Paths, schema: Schema, ids: Iterable[int]) -> dict[int, str]:
     """Features in words, such as `text: "claim"`. Those that the table lacks are left out."""
-    from rp_jax.data.features.encoding import name_features
-    from rp_jax.data.readers.table_formats import open_table
+    from rp_jax.data.features.naming import name_features
 
     wanted = [column.name for column in schema.used_columns]
-    return name_features([open_table(path, wanted) for path in _listed(paths)], schema, ids)
+    return name_features(_open_tables(paths, wanted, is_labelled=False), schema, ids)
 
 
-def _listed(paths: Paths) -> list[PathLike]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+def _open_tables(paths: Paths, wanted: list[str], *, is_labelled: bool = True) -> list["Table"]:
+    from rp_jax.data.readers.table_formats import open_table
+
+    return [
+        open_table(_copy_of(path), name_of(path), wanted, is_labelled=is_labelled)
+        for path in part_files(paths)
+    ]
+
+
+def _pipe_key(path: str) -> Any:
+    return sys.stdin if path == STANDARD_INPUT else path
+
+
+def _copy_if_pipe(path: str) -> None:
+    is_pipe = path == STANDARD_INPUT or not Path(path).is_file()
+    if is_pipe and _pipe_key(path) not in _pipe_copies:
+        with open_decompressed(path) as pipe:
+            copy = tempfile.NamedTemporaryFile(prefix="rp_jax_")  # noqa: SIM115
+            shutil.copyfileobj(pipe, copy)
+            copy.flush()
+        _pipe_copies[_pipe_key(path)] = copy
+
+
+def _copy_of(path: str) -> str:
+    """The copy of a pipe if there is one, or else `path` itself."""
+    copy = _pipe_copies.get(_pipe_key(path))
+    return copy.name if copy else path
