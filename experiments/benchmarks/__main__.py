@@ -18,6 +18,7 @@ SUITES = {
     "fwht": "transforms",
     "tree": "transforms",
     "reading": "transforms",
+    "features": "features",
     "training": "training",
     "resnet": "resnet",
     "interfaces": "interfaces",

@@ -1,6 +1,7 @@
 """Tables as batches of rows, and finding their columns by name."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -124,6 +125,7 @@ def column_names(header: Sequence[str]) -> list[str]:
     return [name.strip() or f"Unnamed: {position}" for position, name in enumerate(header)]
 
 
+@functools.lru_cache(2 * MAX_COLUMNS)
 def name_key(name: str) -> str:
     """What two spellings of a column's name share. NumPy starts a header with "#"."""
     return re.sub(r"^#\s|[\s_]", "", fold(name)) or name

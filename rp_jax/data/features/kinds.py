@@ -26,6 +26,7 @@ _TEXT_PARTS = ("words", "characters")
 _ROW_ID = "a different code in each row"
 
 _CODE = r"^[\w:#-]{1,64}$"
+_PLAIN_NUMBER = r"^-?\d+(\.\d+)?(e[-+]?\d+)?$"
 _VECTOR = r"^(-?\d+(\.\d+)?(e-?\d+)?\|)*-?\d+\.\d+(e-?\d+)?\|-?\d"
 _WORD_BREAK = r"[^|;,]\s+|[\p{Han}\p{Hiragana}\p{Katakana}]{2}|\p{Thai}{4}"
 _ID_NAME = re.compile(
@@ -81,6 +82,8 @@ def likely_values(parsed: Parsed, sample: ColumnSample) -> tuple[str, np.ndarray
 def _likeliest_quantity(filled: pa.Array) -> tuple[Quantity, Parsed]:
     """What most of a few cells are, and the cells read as that. Plain text is not read at all."""
     probes = filled.take(np.linspace(0, len(filled) - 1, min(len(filled), 50), dtype=int))
+    if matches(probes, _PLAIN_NUMBER).all():  # the usual case, which a wide table has many times
+        return Quantity("number"), Parsed(filled, Quantity("number"))
     votes = collections.Counter(filter(None, map(quantity_of, probes.unique().to_pylist())))
     quantity = votes.most_common(1)[0][0] if votes else Quantity("number")
     return quantity, Parsed(filled if votes else filled[:0], quantity)
@@ -133,7 +136,7 @@ def _infer_numeric(
     distinct = len(filled.unique()) if is_long else len(np.unique(values))
     if is_whole and distinct == len(sample.cells) > 2 and _ID_NAME.fullmatch(name):
         return Column(name, why_ignored=_ROW_ID)
-    # A sample of one row in ten shows one repeat in a hundred, which is a tenth as many a row.
+    # A sampled row's twin is itself sampled with probability `share`, so the sample shows too few.
     repeats = (len(values) - distinct) / max(len(values), 1) / sample.share
     may_be_codes = is_whole or len(odd_cells) > 2
     if may_be_codes and (repeats >= _FEWEST_REPEATS or distinct <= FEW_VALUES // 2):

@@ -192,7 +192,9 @@ def hash_cells(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
 
 
 @cpu_kernel
-def unknown_characters(offsets: np.ndarray, data: np.ndarray, classes: np.ndarray) -> list[int]:
+def unknown_characters(
+    offsets: np.ndarray, data: np.ndarray, classes: np.ndarray
+) -> list[np.int64]:
     unknown = set()
     at = offsets[0]
     while at < offsets[-1]:

@@ -62,8 +62,8 @@ def is_table(path: str | os.PathLike[str]) -> bool:
 
 def _start_of(path: str) -> bytes:
     """A file's first bytes, decompressed. Nothing is taken out of a pipe."""
-    path = _copy_of(path)
     with contextlib.suppress(Exception):  # The reader that gets the file says what is wrong.
+        path = _copy_of(path)
         if path == STANDARD_INPUT:
             peeked = sys.stdin.buffer.peek(_PEEK_BYTES)  # type: ignore[union-attr, attr-defined]
             with decompressed(io.BytesIO(peeked)) as file:
@@ -165,7 +165,7 @@ def _open_tables(paths: Paths, wanted: list[str], *, is_labelled: bool = True) -
 
 
 def _pipe_key(path: str) -> Any:
-    return sys.stdin if path == STANDARD_INPUT else path
+    return sys.stdin.buffer if path == STANDARD_INPUT else path
 
 
 def _copy_if_pipe(path: str) -> None:
