@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numba.extending
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.extending import (
     lower_builtin,
@@ -33,6 +34,10 @@ from rp_jax.core import hashing
 intrinsic: Any = numba.extending.intrinsic  # Callers pass no typing context, despite its stubs.
 
 LANES = 16
+
+HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+"""Whether the CPU that Numba compiles for holds all lanes in one register."""
+
 _I32 = ir.IntType(32)
 _INDICES = ir.VectorType(_I32, LANES)
 
@@ -217,13 +222,23 @@ def load_where(_: Any, array: Any, at: Any, mask: Any) -> Any:
 
 @intrinsic
 def store_packed(_: Any, array: Any, at: Any, x: Any, mask: Any) -> Any:
-    """Stores the lanes where `mask` is true, side by side from `at`."""
+    """Stores the lanes where `mask` is true, side by side from `at`. May overwrite one more."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        first = builder.bitcast(
-            _address(context, builder, signature, args), args[2].type.element.as_pointer()
-        )
-        _llvm(builder, "masked.compressstore", args[2].type, ir.VoidType(), args[2], first, args[3])
+        vector, lanes, mask = _address(context, builder, signature, args), args[2], args[3]
+        to = builder.bitcast(vector, lanes.type.element.as_pointer())
+        if HAS_AVX512:
+            _llvm(builder, "masked.compressstore", lanes.type, ir.VoidType(), lanes, to, mask)
+            return
+        # Elsewhere LLVM would branch on every lane, and random masks defeat branch prediction.
+        flags = builder.zext(builder.bitcast(mask, ir.IntType(LANES)), _I32)
+        with builder.if_else(builder.icmp_unsigned("==", flags, _I32(2**LANES - 1))) as branches:
+            with branches[0]:
+                builder.store(lanes, vector, align=1)
+            with branches[1]:
+                for lane in map(_I32, range(LANES)):
+                    builder.store(builder.extract_element(lanes, lane), to)
+                    to = builder.gep(to, [builder.and_(builder.lshr(flags, lane), _I32(1))])
 
     return types.none(array, types.intp, Lanes(array.dtype), mask), emit
 

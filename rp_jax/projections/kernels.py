@@ -47,9 +47,9 @@ def _keys(seed: Any, ids: np.ndarray, at: int, stop: int) -> Any:
 
 @register_jitable
 def _nonzero_lists(width: Any) -> tuple[int, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """How many ids to take at once, and room for their nonzeros: owner, column and sign."""
+    """How many ids to take at once, and lists for their nonzeros: owner, column and sign."""
     step = max(_TILE // width // LANES, 1) * LANES
-    size = step * width
+    size = step * width + 1  # `store_packed` may write one past the last.
     return step, (np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size, np.float32))
 
 

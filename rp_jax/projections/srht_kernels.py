@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.lax import bitcast_convert_type as bitcast
 
 from rp_jax.core import hashing
 from rp_jax.core.sparse import Csr
@@ -29,6 +30,7 @@ KERNEL_COLUMNS = 2 * LANES
 
 _CHUNK = 256  # consecutive ids whose rows of an SRHT come from one short Hadamard transform
 _CROWDED = 64  # ids of a chunk from which its transform costs less than summing their entries
+_TOP_BIT = np.uint32(1 << 31)
 
 inline(forms.hadamard_term)
 
@@ -39,13 +41,19 @@ def _strip_of(P: np.ndarray, slot: int, column: int) -> Any:
 
 
 class _Strip(NamedTuple):
-    """`KERNEL_COLUMNS` columns of P, copied together, and the rows of HP last made from them.
+    """`KERNEL_COLUMNS` columns of P, copied together, and what has been worked out from them.
 
-    `state` holds the first column, how many slots are in use there, and the first id of `chunk`.
+    Attributes:
+        positions: `[slots, KERNEL_COLUMNS]`, flat.
+        values: The same.
+        signs: The tables of `_tabulate_signs`.
+        chunk: The `_CHUNK` rows of HP that were last made by a transform.
+        state: The first column, how many slots are in use there, and the first id of `chunk`.
     """
 
     positions: np.ndarray
     values: np.ndarray
+    signs: np.ndarray
     chunk: np.ndarray
     state: np.ndarray
 
@@ -63,6 +71,32 @@ def _load_strip(strip: _Strip, positions: Any, values: Any, column: int) -> None
 
 
 @inline
+def _table_at(first_slot: int, place: int, digit: int) -> int:
+    """Where `signs` has the words of 32 slots, for one value of one hexadecimal digit of an id."""
+    return ((first_slot // 32 * 8 + place) * 16 + digit) * KERNEL_COLUMNS
+
+
+@inline
+def _tabulate_signs(strip: _Strip, digits: int) -> None:
+    """Prepares the signs H[id, position] of 32 slots as one word, the first slot in its top bit.
+
+    A sign is the parity of `id & position`, so an id's word is the exclusive or of a word for each
+    of its hexadecimal `digits`. Without AVX-512, counting bits for each slot costs far more.
+    """
+    for first in range(0, strip.state[1], 32):
+        for lane in range(0, KERNEL_COLUMNS, LANES):
+            for bit in range(4 * digits):
+                word = splat(np.uint32(0))
+                for slot in range(first, min(first + 32, strip.state[1])):
+                    position = load(strip.positions, slot * KERNEL_COLUMNS + lane)
+                    word = word | ((position << (31 - bit)) & _TOP_BIT) >> (slot - first)
+                table, known = _table_at(first, bit // 4, 0) + lane, KERNEL_COLUMNS << bit % 4
+                store(strip.signs, table, splat(np.uint32(0)))
+                for at in range(table, table + known, KERNEL_COLUMNS):
+                    store(strip.signs, at + known, load(strip.signs, at) ^ word)
+
+
+@inline
 def _transform_chunk(strip: _Strip, first_id: int) -> None:
     """Rows `first_id` onwards of HP. High bits only set signs, so P folds to `_CHUNK` rows."""
     width, chunk = KERNEL_COLUMNS, strip.chunk
@@ -75,16 +109,27 @@ def _transform_chunk(strip: _Strip, first_id: int) -> None:
 
 
 @inline
-def _sum_four_rows(strip: _Strip, lane: int, ids: tuple[int, int, int, int]) -> Any:
-    """Four rows of HP from their definition. Four sums at once keep the adders busy."""
-    a = b = c = d = splat(np.float32(0))
-    for at in range(lane, strip.state[1] * KERNEL_COLUMNS, KERNEL_COLUMNS):
-        value, position = load(strip.values, at), load(strip.positions, at)
-        a = a + forms.hadamard_term(value, position, ids[0])
-        b = b + forms.hadamard_term(value, position, ids[1])
-        c = c + forms.hadamard_term(value, position, ids[2])
-        d = d + forms.hadamard_term(value, position, ids[3])
-    return a, b, c, d
+def _with_top_bit(value: Any, word: Any) -> Any:
+    """Negates `value` where the top bit of `word` is set."""
+    return bitcast(bitcast(value, np.uint32) ^ (word & _TOP_BIT), np.float32)
+
+
+@inline
+def _sum_row(strip: _Strip, feature: int, digits: int) -> Any:
+    """The left and right halves of one row of HP, from its definition."""
+    left = right = splat(np.float32(0))
+    for first in range(0, strip.state[1], 32):
+        left_signs = right_signs = splat(np.uint32(0))
+        for place in range(digits):
+            at = _table_at(first, place, (feature >> 4 * place) & 15)
+            left_signs = left_signs ^ load(strip.signs, at)
+            right_signs = right_signs ^ load(strip.signs, at + LANES)
+        for slot in range(first, min(first + 32, strip.state[1])):
+            at = slot * KERNEL_COLUMNS
+            left = left + _with_top_bit(load(strip.values, at), left_signs)
+            right = right + _with_top_bit(load(strip.values, at + LANES), right_signs)
+            left_signs, right_signs = left_signs << 1, right_signs << 1
+    return left, right
 
 
 @inline
@@ -92,29 +137,26 @@ def _fill_hadamard(
     source: Any, ids: Any, keys: Any, start: int, stop: int, column: int, tile: Any
 ) -> None:
     positions, values, strip = source
+    width, last, digits = KERNEL_COLUMNS, len(ids) - 1, 1
+    while np.int64(ids[last]) >> 4 * digits:
+        digits += 1
     if strip.state[0] != column:
         _load_strip(strip, positions, values, column)
-    i, width, last = start, KERNEL_COLUMNS, len(ids) - 1
-    while i < stop:
-        first_id = ids[i] & -_CHUNK
+        _tabulate_signs(strip, digits)
+    for i in range(start, stop):
+        feature = np.int64(ids[i])
+        first_id = feature & -_CHUNK
         is_crowded = i + _CROWDED <= last and ids[i + _CROWDED] - first_id < _CHUNK
         if is_crowded and strip.state[2] != first_id:
             _transform_chunk(strip, first_id)
-        made = 1 if strip.state[2] == first_id else min(4, stop - i)
-        for lane in range(0, width, LANES):
-            if strip.state[2] == first_id:
-                row = load(strip.chunk, (ids[i] - first_id) * width + lane)
-                rows = row, row, row, row
-            else:
-                four = ids[i], ids[min(i + 1, last)], ids[min(i + 2, last)], ids[min(i + 3, last)]
-                rows = _sum_four_rows(strip, lane, four)
-            for j in range(made):
-                store(tile, (i + j - start) * width + lane, rows[j])
-        i += made
-    for i in range(start, stop):
+        if strip.state[2] == first_id:
+            at = (feature - first_id) * width
+            left, right = load(strip.chunk, at), load(strip.chunk, at + LANES)
+        else:
+            left, right = _sum_row(strip, feature, digits)
         sign = hashing.bits((splat(keys[0, i]), splat(keys[1, i])), 0)
-        for at in range((i - start) * width, (i + 1 - start) * width, LANES):
-            store(tile, at, hashing.flip(load(tile, at), sign))
+        store(tile, (i - start) * width, hashing.flip(left, sign))
+        store(tile, (i - start) * width + LANES, hashing.flip(right, sign))
 
 
 @cpu_kernel
@@ -122,7 +164,9 @@ def multiply_hadamard(seed: Any, positions: Any, values: Any, X: Csr, out: np.nd
     """Sets `out` to XR, for sparse X and a `Hadamard` R."""
     size = len(values) * KERNEL_COLUMNS
     chunk = scratch(_CHUNK * KERNEL_COLUMNS, np.float32)
-    strip = _Strip(scratch(size, np.uint32), scratch(size, np.float32), chunk, np.full(3, -1))
+    signs = scratch(_table_at(len(values) + 31, 0, 0), np.uint32)
+    copies = scratch(size, np.uint32), scratch(size, np.float32)
+    strip = _Strip(copies[0], copies[1], signs, chunk, np.full(3, -1))
     multiply_in_strips(
         _fill_hadamard, (positions, values, strip), KERNEL_COLUMNS, seed, 1.0, X, out
     )
