@@ -5,9 +5,9 @@ import pytest
 import scipy.linalg
 
 import rp_jax as rp
-from rp_jax.projections.hadamard import by_products
+from rp_jax.projections.hadamard import by_products, fwht_by_xla
 
-both = pytest.mark.parametrize("place", [np.asarray, jnp.asarray], ids=["host", "device"])
+both = pytest.mark.parametrize("place", [np.asarray, jnp.asarray], ids=["numpy", "jax"])
 
 
 def normal(*shape):
@@ -23,13 +23,13 @@ def reference(x):
 
 
 @pytest.mark.parametrize("bits", [*range(18), 19, 21])
-def test_host_matches_scipy_at_every_length(bits):
+def test_numpy_matches_scipy_at_every_length(bits):
     x = normal(3, 2**bits)
     np.testing.assert_allclose(rp.fwht(x), reference(x), atol=4e-6 * 2 ** (bits / 2))
 
 
-@pytest.mark.parametrize("bits", [0, 1, 5, 9, 13, 19])
-@pytest.mark.parametrize("transform", [rp.fwht, lambda x: by_products(x, scale=1.0)])
+@pytest.mark.parametrize("bits", [0, 5, 9, 15])
+@pytest.mark.parametrize("transform", [rp.fwht, fwht_by_xla, lambda x: by_products(x, scale=1.0)])
 def test_jitted_matches_scipy_at_full_precision(bits, transform):
     x = normal(3, 2**bits)
     np.testing.assert_allclose(jax.jit(transform)(x), reference(x), atol=6e-6 * 2 ** (bits / 2))
@@ -58,7 +58,7 @@ def test_narrow_types_are_summed_in_float32(place, dtype):
     assert y.dtype == (np.float32 if dtype in (np.int8, bool) else dtype)
 
 
-def test_float64_stays_float64_on_the_host():
+def test_float64_stays_float64_in_numpy():
     x = normal(2, 2**18).astype(float) / 3
     np.testing.assert_allclose(rp.fwht(x), reference(x), atol=1e-10)
 

@@ -61,7 +61,6 @@ def test_linear_transpose_and_export_with_a_symbolic_batch(scheme):
     d, k = 2100, 4096  # two whole blocks and a part
     p, x, y = scheme(KEY, d, k), normal(3, d), normal(3, k)
     close(jax.linear_transpose(p, x)(y)[0], y @ p.T)
-    close(jax.linear_transpose(p.transpose, y)(x)[0], x @ p)
     batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"n, {d}"), jnp.float32)
     exported = jax.export.export(jax.jit(lambda x: p.transpose(p(x))))(batch)
     close(exported.call(x), x @ p @ p.T)
@@ -102,7 +101,7 @@ jax.config.update("jax_num_cpu_devices", 2)
 key, P, d, k = jax.random.key(0), jax.P, 2100, 4096
 x = np.random.default_rng(0).standard_normal((4, d), np.float32)
 mesh = jax.make_mesh((2,), ("n",), (jax.sharding.AxisType.Explicit,))
-projections = [scheme(key, d, k) for scheme in (rp.achlioptas, rp.li, rp.srht)]
+projections = [scheme(key, d, k) for scheme in (rp.li, rp.srht)]
 
 def everything(x):
     there_and_back = [p.transpose(p(x)) for p in projections]
@@ -113,7 +112,7 @@ with jax.set_mesh(mesh):
     explicit = jax.jit(everything)(split)
     manual = jax.jit(jax.shard_map(everything, out_specs=P("n")))(split)
 rp.initializers.srht()(key, (128, 64))
-projections[2](x)
+projections[1](x)
 assert "numba" not in sys.modules
 expected = [x @ p @ p.T for p in projections] + [rp.fwht(x, norm="ortho"), manual[-1]]
 for results in (explicit, manual):

@@ -71,9 +71,22 @@ def test_in_the_fixed_layer_a_tree_and_an_initializer():
     X, R = random_rows(20, D), reference(Waves)
     layer = rp.FixedProjection(D, K, scheme=Waves, rngs=nnx.Rngs(0))
     close(layer.fit(X), layer(X.toarray()), atol=1e-3)
-    assert rp.project_tree(KEY, [X.toarray()], K, scheme=Waves).any()
+    y = rp.project_tree(KEY, [X.toarray()], K, scheme=lambda key, d, k: Waves(KEY, d, k))
+    close(y, X @ R)
     kernel = rp.initializers.from_scheme(Waves, exact=True)(KEY, (D, K))
     close(kernel, R * np.sqrt(2 / D / np.mean(R**2)))
+
+
+def test_a_sparse_scheme_is_fine_tuned_within_its_pattern():
+    X, R = random_rows(20, D), reference(TwoColumns)
+    layer = rp.FineTunedProjection(
+        D, K, scheme=TwoColumns, batch_norm=False, init_scale=1.0, rngs=nnx.Rngs(0)
+    )
+    x = rp.SparseRows.from_scipy(X)
+    gradient = nnx.jit(nnx.grad(lambda layer: layer(x).sum()))(layer)
+    close(layer.matrix(), R)
+    close(gradient.weights[...][:, 0], X.toarray().sum(axis=0))
+    assert not gradient.weights[...][::5, 1].any()
 
 
 def test_which_schemes_can_be_fine_tuned():

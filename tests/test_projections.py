@@ -28,6 +28,12 @@ def scheme(request):
     return request.param
 
 
+@pytest.fixture(params=["achlioptas", "li", "srht"])
+def form(request):
+    """One scheme of each form, for code that does not depend on a scheme's formula."""
+    return SCHEMES[request.param]
+
+
 def test_every_route_agrees_with_the_matrix(scheme):
     p, X = scheme(KEY, D, K), random_rows(100, D)
     expected = X @ np.asarray(p.matrix(), float)
@@ -35,16 +41,17 @@ def test_every_route_agrees_with_the_matrix(scheme):
     close(p(X.toarray()[0]), expected[0])
     close(jax.jit(lambda p, x: p(x))(p, rp.SparseRows.from_scipy(X)), expected)
     close(p(X[:1]), expected[:1])
+    close(p.rows(np.array([D - 1, 0])), np.asarray(p.matrix())[[D - 1, 0]])
     for rows in (X, X.tocsc(), X[:1], X.toarray(), np.asfortranarray(X.toarray()), X.toarray()[:1]):
         close(rp.project(p, rows), expected[: rows.shape[0]])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_every_dense_route_gives_the_same(scheme, dtype):
-    p, X = scheme(KEY, 1100, K), random_rows(300, 1100, 1.0, dtype=dtype).toarray()
+def test_every_dense_route_gives_the_same(form, dtype):
+    p, X = form(KEY, 1100, K), random_rows(300, 1100, 1.0, dtype=dtype).toarray()
     routes = {
         Generated: [dense_routes._by_bands],
-        Scattered: [dense_routes._by_bands, dense_routes._by_scattering],
+        Scattered: [dense_routes._by_bands, dense_routes._by_scattering, dense_routes._by_columns],
         Hadamard: [dense_routes._by_sampling, dense_routes._by_mixing],
     }
     for route in [dense_routes._by_blas, *routes[type(p)]]:
@@ -59,8 +66,8 @@ def test_sparse_rows_of_any_length_under_jit(scheme, density):
     close(p(X.tocsr()), X @ np.asarray(p.matrix(), float))
 
 
-def test_blocks_of_a_large_matrix_join_up(scheme):
-    p, X = scheme(KEY, 9001, 1000), random_rows(3, 9001, 0.6)
+def test_blocks_of_a_large_matrix_join_up(form):
+    p, X = form(KEY, 9001, 1000), random_rows(3, 9001, 0.6)
     R, y = np.asarray(p.matrix(), float), np.ones((3, 1000), np.float32)
     for result in (p(X.toarray()), p(X), rp.project(p, X), rp.project(p, X.toarray())):
         close(result, X @ R, atol=1e-4)
@@ -85,10 +92,10 @@ def test_transpose_is_the_adjoint_and_the_gradient(scheme):
     close(by_value[: X.nnz], back[X.nonzero()])
 
 
-def test_vmap_over_keys_and_rows(scheme):
+def test_vmap_over_keys_and_rows(form):
     keys, x = jax.random.split(KEY, 2), random_rows(2, D).toarray()
-    batched = jax.jit(jax.vmap(lambda key, x: scheme(key, D, K)(x)))(keys, x)
-    close(batched, [x[i] @ np.asarray(scheme(keys[i], D, K).matrix()) for i in range(2)])
+    batched = jax.jit(jax.vmap(lambda key, x: form(key, D, K)(x)))(keys, x)
+    close(batched, [x[i] @ np.asarray(form(keys[i], D, K).matrix()) for i in range(2)])
 
 
 def test_a_row_does_not_depend_on_its_batch(scheme):
@@ -100,8 +107,8 @@ def test_a_row_does_not_depend_on_its_batch(scheme):
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
-def test_narrow_floats_keep_their_type_and_are_summed_in_float32(scheme, dtype):
-    p = scheme(KEY, 5000, 2)
+def test_narrow_floats_keep_their_type_and_are_summed_in_float32(form, dtype):
+    p = form(KEY, 5000, 2)
     x = np.sign(np.asarray(p.matrix())[:, :1].T).astype(dtype)  # every term of column 0 adds up
     rows = rp.SparseRows.from_scipy(x)
     for y in (p(x), p(rows.replace(values=rows.values.astype(dtype))), rp.project(p, x)):
@@ -109,7 +116,7 @@ def test_narrow_floats_keep_their_type_and_are_summed_in_float32(scheme, dtype):
         close(float(y[0, 0]), np.abs(p.matrix()[:, 0]).sum(), rtol=0.01)
 
 
-def test_host_dtypes(scheme):
+def test_numpy_dtypes(scheme):
     p, X = scheme(KEY, D, K), random_rows(3, D, dtype=float)
     R = rp.project(p, scipy.sparse.eye(D))
     for rows in (X, X.toarray()):
@@ -225,31 +232,41 @@ def test_sparse_rows_are_checked_padded_and_never_cut():
         rp.SparseRows.from_scipy(X)
 
 
+@pytest.mark.parametrize(("d", "density"), [(2**31 - 1, None), (3000, 0.1), (9, None)])
+def test_the_srht_kernel_with_wide_ids_and_many_slots(d, density):
+    p, ids = rp.srht(KEY, d, 40, density=density), np.random.default_rng(0).integers(d, size=50)
+    units = scipy.sparse.csr_matrix((np.ones(50, np.float32), ids, np.arange(51)), (50, d))
+    signs = 1.0 - 2 * (np.bitwise_count(ids[:, None, None] & np.asarray(p.positions)[None]) & 1)
+    HP, R = (signs * np.asarray(p.values)[None]).sum(axis=1), rp.project(p, units)
+    close(R * np.sign((R * HP).sum(axis=1, keepdims=True)), HP)
+
+
 def test_memory_mapped_rows(tmp_path):
     p, X = rp.srht(KEY, 5000, 600), random_rows(5, 5000).toarray()
     np.save(tmp_path / "X.npy", X)
     close(rp.project(p, np.load(tmp_path / "X.npy", mmap_mode="r")), X @ np.asarray(p.matrix()))
 
 
-def test_neither_pass_holds_the_matrix_at_kdd_size(scheme):
+def test_neither_pass_holds_the_matrix_at_kdd_size(form):
     d = 29_890_095
     X = scipy.sparse.random(256, d, 1e-6, "csr", np.float32, np.random.default_rng(0))
-    p, x = scheme(KEY, d, 1000), rp.SparseRows.from_scipy(X)
+    p, x = form(KEY, d, 1000), rp.SparseRows.from_scipy(X)
     close(p(x), rp.project(p, X))
     gradient = jax.jit(jax.grad(lambda v, p, x: jnp.sum(p(x.replace(values=v)) ** 2)))
     assert gradient.lower(x.values, p, x).compile().memory_analysis().temp_size_in_bytes < 2**30
     assert sum(leaf.nbytes for leaf in jax.tree.leaves(p)) < 2**20
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_lowers_for_accelerators_without_a_host_callback(scheme, platform):
+def test_lowers_for_accelerators_without_a_callback(scheme):
     def everything(key, x, rows):
         p = scheme(key, 2**16, 64)
         return p.transpose(p(x)), p(rows), rp.fwht(x), rp.project_tree(key, x, 8, scheme=scheme)
 
     arguments = KEY, jnp.ones((2, 2**16)), rp.SparseRows.from_scipy(random_rows(2, 2**16))
-    text = jax.jit(everything).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
-    assert "callback" not in text
+    text = jax.export.export(jax.jit(everything), platforms=["cuda", "tpu"])(
+        *arguments
+    ).mlir_module()
+    assert "custom_call" not in text
     assert "dot_general" in text
     assert "precision = [DEFAULT, DEFAULT] :" not in text
 
@@ -262,15 +279,17 @@ print(json.dumps({n: s(key, 40, 200).matrix()[::13].tolist() for n, s in SCHEMES
 """
 
 
-def test_golden_values_on_the_host_and_under_other_flags(monkeypatch):
+def test_golden_values_in_numba_and_under_other_flags(monkeypatch):
     monkeypatch.setenv("JAX_ENABLE_X64", "1")
     monkeypatch.setenv("JAX_THREEFRY_PARTITIONABLE", "0")
     monkeypatch.setenv("JAX_DEFAULT_PRNG_IMPL", "rbg")
     flagged = json.loads(python("-c", PRINT_CORNERS).stdout)
-    for name, golden in json.loads(GOLDEN.read_text()).items():
+    goldens = json.loads(GOLDEN.read_text())
+    assert set(goldens) == set(SCHEMES), "every built-in scheme needs golden values"
+    for name, golden in goldens.items():
         p = SCHEMES[name](jax.random.key(7), 40, 200)
-        host = rp.project(p, scipy.sparse.eye(40, dtype=np.float32))
-        for rows in (p.matrix()[::13], host[::13], flagged[name]):
+        by_numba = rp.project(p, scipy.sparse.eye(40, dtype=np.float32))
+        for rows in (p.matrix()[::13], by_numba[::13], flagged[name]):
             close(rows, golden, rtol=1e-6, atol=1e-7)
 
 

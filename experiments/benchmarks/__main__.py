@@ -14,6 +14,7 @@ SUITES = {
     "sparse": "projection",
     "dense": "projection",
     "one_row": "projection",
+    "tall": "sketching",
     "scaling": "projection",
     "fwht": "transforms",
     "tree": "transforms",

@@ -21,8 +21,8 @@ from rp_jax.layers.fixed import Fixed, StoredProjection
 from rp_jax.layers.linen import check_projection_was_passed, is_built_by_linen
 from rp_jax.layers.sparse_param import SparseParam, gather_rows, used_rows
 from rp_jax.projections.base import BLOCK, as_input, check_width, dtypes, fold_blocks
-from rp_jax.projections.forms import Scattered
 from rp_jax.projections.schemes import Scheme, count_sketch
+from rp_jax.projections.sparse import SparseProjection
 
 # A batch with at most this many cells (rows × distinct ids) for each nonzero is multiplied densely.
 _NEARLY_DENSE = 8
@@ -62,9 +62,10 @@ class FineTunedProjection(nnx.Module):
         check_projection_was_passed()
         p = scheme(rngs.params(), d, k)
         check_width(p, (d,), d)
-        if not isinstance(p, Scattered):
+        if not isinstance(p, SparseProjection):
             raise InputError(
-                "only the sparse schemes can be fine-tuned: count_sketch, sparse_jl, li"
+                "only the sparse schemes can be fine-tuned: count_sketch, sparse_jl, li, "
+                "or a subclass of rp_jax.SparseProjection"
             )
         self.projection = StoredProjection(p)
         weights, offsets = _initial_weights(p, init_scale)
@@ -91,7 +92,7 @@ class FineTunedProjection(nnx.Module):
             mask: Which rows are real, if some are padding.
             update: A Python bool. If false the weights get no gradient, and its work is skipped.
         """
-        p: Scattered = self.projection.get_value()
+        p: SparseProjection = self.projection.get_value()
         x = as_input(x, p.d)
         check_width(p, x.shape, p.d)
         working, result = dtypes(x.dtype)
@@ -136,7 +137,7 @@ class FineTunedProjection(nnx.Module):
         return used_rows(self.weights, rows, distinct=distinct).reshape(-1, width)
 
 
-def _sparse_product(p: Scattered, x: SparseRows, weights: Array) -> Array:
+def _sparse_product(p: SparseProjection, x: SparseRows, weights: Array) -> Array:
     """`x` times the matrix that has `p`'s pattern and the `weights` of `_weights_for(x)`."""
     n, values = x.shape[0], x.values.astype(weights.dtype)
     if isinstance(x, GroupedRows):
@@ -154,7 +155,7 @@ def _sparse_product(p: Scattered, x: SparseRows, weights: Array) -> Array:
 
 
 @jax.jit
-def _initial_weights(p: Scattered, scale: float) -> tuple[Array, Array | None]:
+def _initial_weights(p: SparseProjection, scale: float) -> tuple[Array, Array | None]:
     """R's nonzeros: `[d, width]` if rows are full, else `[nonzeros, 1]` and each row's offset."""
     if p.is_full:
         return p.entries(jnp.arange(p.d))[1] * scale, None

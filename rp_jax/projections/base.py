@@ -21,8 +21,7 @@ from rp_jax.projections.sparse_products import multiply_by_rows
 MAX_FEATURES = 2**63
 """The largest d."""
 
-MAX_COLUMNS = 2**24
-"""The largest k."""
+_LARGEST_K = 2**31  # An SRHT draws its P from a projection with this many columns at most.
 
 
 class Projection(struct.PyTreeNode):
@@ -47,9 +46,9 @@ class Projection(struct.PyTreeNode):
     def __post_init__(self) -> None:
         # JAX also calls this to rebuild the pytree, often and with any objects as its leaves.
         d, k = self.d, self.k
-        if not (type(d) is type(k) is int and 0 < d <= MAX_FEATURES and 0 < k <= MAX_COLUMNS):
+        if not (type(d) is type(k) is int and 0 < d <= MAX_FEATURES and 0 < k <= _LARGEST_K):
             object.__setattr__(self, "d", check_count("d", d, most=MAX_FEATURES))
-            object.__setattr__(self, "k", check_count("k", k, most=MAX_COLUMNS))
+            object.__setattr__(self, "k", check_count("k", k, most=_LARGEST_K))
         if _is_default_key(self.seed):
             object.__setattr__(self, "seed", jax.random.key_data(self.seed))
 

@@ -226,10 +226,11 @@ class Hadamard(Projection):
     def _dense_transposed(self, y: Array, ids: Array) -> Array:
         if self._is_worth_building(y.shape[0]):
             return matmul(y, self._all_rows().T)
+        columns = y.T  # XLA would not move this out of the loop.
 
         def step(out: Array, slot: tuple[Array, Array]) -> Array:
             positions, values = slot
-            return out.at[positions].add(y.T * values[:, None].astype(y.dtype), mode="drop")
+            return out.at[positions].add(columns * values[:, None].astype(y.dtype), mode="drop")
 
         zeros = jnp.zeros((self.padded, y.shape[0]), y.dtype)
         scattered = fold(step, zeros, (self.positions, self.values))

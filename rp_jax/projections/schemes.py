@@ -20,11 +20,14 @@ from rp_jax.core.errors import InputError, check_count
 from rp_jax.core.forks import check_not_forked
 from rp_jax.core.hashing import Words
 from rp_jax.core.sparse import MAX_DEVICE_FEATURES
-from rp_jax.projections.base import MAX_COLUMNS, MAX_FEATURES, Projection
+from rp_jax.projections.base import MAX_FEATURES, Projection
 from rp_jax.projections.forms import Generated, Hadamard, Scattered
 from rp_jax.projections.sparse import SparseProjection
 
 Scheme = Callable[[Array, int, int], Projection]
+
+MAX_COLUMNS = 2**24
+"""The largest k of a built-in scheme."""
 
 SCHEMES: dict[str, Scheme] = {}
 """The built-in schemes, by name."""

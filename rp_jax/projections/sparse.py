@@ -47,8 +47,13 @@ class SparseProjection(Projection):
         """Whether the fine-tuned layer keeps a weight for every slot, or only for those in use."""
         return True
 
+    @functools.cached_property
+    def density(self) -> float:
+        """The share of the entries that have a slot."""
+        return self.width / self.k
+
     def rows(self, ids: Array) -> Array:
-        self.width  # noqa: B018  (Working it out checks `entries`.)
+        _ = self.width  # Working it out checks what `entries` gives.
         return self.spread(*self.entries(as_ids(ids, self.d)))
 
     def spread(self, columns: Array, values: Array) -> Array:
