@@ -15,7 +15,6 @@ import scipy.stats
 import rp_jax as rp
 from experiments.common import Experiment, main
 from experiments.tables import Results, markdown, t_interval
-from rp_jax.models.resnet import he
 from rp_jax.sweep import Cell, Result
 
 SHAPES = (27, 16), (144, 16), (144, 32), (288, 32), (288, 64), (576, 64)
@@ -23,7 +22,10 @@ EXAMPLES = 45_000
 """CIFAR's training images in an epoch, the N of q = log²N / n."""
 
 SEEDS = 200
-INITIALIZERS = {"He": he, "SRHT": rp.initializers.srht(examples=EXAMPLES, exact=True)}
+INITIALIZERS = {
+    "He": jax.nn.initializers.variance_scaling(2.0, "fan_in", "normal"),
+    "SRHT": rp.initializers.srht(examples=EXAMPLES, exact=True),
+}
 TITLES = {
     "largest_singular_value": "Largest singular value",
     "smallest_singular_value": "Smallest",
