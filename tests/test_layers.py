@@ -47,7 +47,7 @@ def test_constant_columns_stay_finite():
 @pytest.mark.parametrize("as_input", [rp.SparseRows.from_scipy, lambda X: jnp.asarray(X.toarray())])
 def test_fine_tuned_layer_equals_a_masked_dense_layer(scheme, as_input):
     X, target = random_rows(16, D), random_rows(16, K, 1.0, seed=1).toarray()
-    layer = rp.FineTunedProjection(D, K, scheme=scheme, relu=True, rngs=nnx.Rngs(0))
+    layer = rp.FineTunedProjection(D, K, scheme=scheme, relu=True, init_scale=1, rngs=nnx.Rngs(0))
     R = layer.projection.get_value().matrix()
     close(layer.matrix(), R)
 
@@ -62,6 +62,18 @@ def test_fine_tuned_layer_equals_a_masked_dense_layer(scheme, as_input):
     close(loss, dense_loss(R))
     layer.weights[...] = grads["weights"][...]
     close(layer.matrix(), jax.grad(dense_loss)(R), atol=1e-3)
+
+
+def test_the_default_layer_learns_rare_features_in_one_epoch():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=5000)
+    ids = 2 * rng.integers(2000, size=(5000, 10)) + y[:, None]  # Each is seen about ten times.
+    X = scipy.sparse.csr_array((np.ones(ids.size), ids.ravel(), 10 * np.arange(5001)))
+    rngs, loss = nnx.Rngs(0), optax.softmax_cross_entropy_with_integer_labels
+    layers = rp.FineTunedProjection(4000, K, rngs=rngs), nnx.Linear(K, 2, rngs=rngs)
+    model = nnx.Sequential(*layers)
+    rp.fit(model, X[500:], y[500:], loss=loss, optimizer=optax.adam(1e-3), lazy=False)
+    assert np.mean(jax.jit(lambda m, x: m(x))(model, X[:500].toarray()).argmax(1) == y[:500]) > 0.95
 
 
 def test_li_stores_little_more_than_its_nonzeros():
@@ -152,9 +164,10 @@ def test_trains_in_a_linen_model(Layer, scheme):
 
 
 @pytest.mark.parametrize("Layer", [rp.FixedProjection, rp.FineTunedProjection])
-def test_jaxs_own_sparse_type_is_refused(Layer):
-    with pytest.raises(rp.InputError, match="SparseRows"):
-        Layer(4, 2, rngs=nnx.Rngs(0))(BCOO.fromdense(np.eye(4, dtype=np.float32)))
+def test_jaxs_own_sparse_type_gives_what_dense_rows_do(Layer):
+    layer, x = Layer(4, 2, rngs=nnx.Rngs(0)), np.triu(np.ones((4, 4), np.float32))
+    call = nnx.jit(Layer.__call__)
+    close(call(layer, BCOO.fromdense(x)), call(layer, x))
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in STORED.glob("*.msgpack")))

@@ -33,7 +33,9 @@ def network(scheme=rp.count_sketch, d=600):
 
 
 def built(scheme=rp.count_sketch, d=600, *, rngs):
-    return Network(rp.FineTunedProjection(d, 16, scheme=scheme, rngs=rngs), (16, 8, 1), rngs=rngs)
+    return Network(
+        rp.FineTunedProjection(d, 16, scheme=scheme, init_scale=1, rngs=rngs), (16, 8, 1), rngs=rngs
+    )
 
 
 def batches(d=600, **options):
@@ -184,7 +186,7 @@ class Tables(nnx.Module):
         rng = np.random.default_rng(0)
         for name, width in {"once": 1, "twice": 3, "also_whole": 2, "mapped": 2, "idle": 1}.items():
             setattr(self, name, rp.SparseParam(rng.standard_normal((600, width), np.float32)))
-        self.layer = rp.FineTunedProjection(700, 4, scheme=rp.li, rngs=nnx.Rngs(0))
+        self.layer = rp.FineTunedProjection(700, 4, scheme=rp.li, init_scale=1, rngs=nnx.Rngs(0))
 
     def __call__(self, x):
         words, ids = x["words"], x["ids"]

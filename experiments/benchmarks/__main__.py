@@ -21,6 +21,7 @@ SUITES = {
     "reading": "transforms",
     "features": "features",
     "training": "training",
+    "own_models": "own_models",
     "resnet": "resnet",
     "interfaces": "interfaces",
     "gpu": "gpu",

@@ -147,7 +147,7 @@ class Batches:
 
     def _batch(self, inputs: Any, rows: np.ndarray) -> Batch:
         y = jax.tree.map(lambda y: y[rows], self._y)
-        return Batch(self._structure.unflatten(inputs), y, self._weight[rows])
+        return Batch(jax.tree.unflatten(self._structure, inputs), y, self._weight[rows])
 
     def _batches(self, part: _Part) -> list[Batch]:
         by_batch = zip(*(each.batches(*part) for each in self._inputs), strict=True)

@@ -27,6 +27,10 @@ from rp_jax.projections.sparse import SparseProjection
 # A batch with at most this many cells (rows × distinct ids) for each nonzero is multiplied densely.
 _NEARLY_DENSE = 8
 
+# A rare feature gets few updates, which must be able to outweigh its random start. BatchNorm then
+# restores the output's scale.
+_SMALL_START = 0.003
+
 
 class FineTunedProjection(nnx.Module):
     """A sparse projection whose nonzeros are trained, then BatchNorm and an optional ReLU.
@@ -40,7 +44,8 @@ class FineTunedProjection(nnx.Module):
         scheme: `count_sketch`, `sparse_jl` or `li`; bind options with `functools.partial`.
         relu: Whether to end with a ReLU. The paper finds that it hurts unless k is large.
         batch_norm: Whether to normalise the output.
-        init_scale: Multiplies the initial weights.
+        init_scale: Multiplies the initial weights. The paper has 1, which is the default without
+            `batch_norm`. With it the default is 0.003.
         rngs: The projection's key comes from the `params` stream.
 
     Attributes:
@@ -56,7 +61,7 @@ class FineTunedProjection(nnx.Module):
         scheme: Scheme = count_sketch,
         relu: bool = False,
         batch_norm: bool = True,
-        init_scale: float = 1.0,
+        init_scale: float | None = None,
         rngs: nnx.Rngs,
     ) -> None:
         check_projection_was_passed()
@@ -68,6 +73,8 @@ class FineTunedProjection(nnx.Module):
                 "or a subclass of rp_jax.SparseProjection"
             )
         self.projection = StoredProjection(p)
+        if init_scale is None:
+            init_scale = _SMALL_START if batch_norm else 1.0
         weights, offsets = _initial_weights(p, init_scale)
         # Linen gives each type its own collection, and an optimizer there sees only `params`.
         self.weights = nnx.Param(weights) if is_built_by_linen() else SparseParam(weights)

@@ -35,7 +35,9 @@ class StoredProjection(nnx.Module):
 
     def get_value(self) -> Any:
         """The projection."""
-        return self.structure.unflatten([getattr(self, name).get_value() for name in self.names])
+        return jax.tree.unflatten(
+            self.structure, [getattr(self, name).get_value() for name in self.names]
+        )
 
 
 class FixedProjection(nnx.Module):

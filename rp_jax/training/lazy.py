@@ -40,7 +40,9 @@ def value_and_grad(
     tables = {i: arrays[i] for i in _table_numbers(weights)} if lazy else {}
 
     def loss_with(replaced: dict[int, Array]) -> tuple[Array, Any]:
-        return loss_of(structure.unflatten([replaced.get(i, x) for i, x in enumerate(arrays)]))
+        return loss_of(
+            jax.tree.unflatten(structure, [replaced.get(i, x) for i, x in enumerate(arrays)])
+        )
 
     reads = _find_reads(loss_with, tables) if tables else {}
 
@@ -57,7 +59,7 @@ def value_and_grad(
     copies = [gather_rows(x, reads[i].rows) if i in reads else x for i, x in enumerate(arrays)]
     result, gradient = jax.value_and_grad(loss_of_copies, has_aux=True)(copies)
     rows = {path: reads[i].rows if i in reads else None for i, path in enumerate(paths)}
-    return result, structure.unflatten(gradient), rows
+    return result, jax.tree.unflatten(structure, gradient), rows
 
 
 def _table_numbers(weights: nnx.State) -> list[int]:

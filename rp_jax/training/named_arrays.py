@@ -41,7 +41,7 @@ def restore_tree(template: Any, arrays: Any, prefix: str = "") -> Any:
     def restore(name: str) -> jax.Array:
         array, like = np.array(arrays[name]), expected[name]
         if _is_key(like):
-            return jax.random.wrap_key_data(array, impl=jax.random.key_impl(like))
+            return jax.random.wrap_key_data(jax.device_put(array), impl=jax.random.key_impl(like))
         if (array.shape, array.dtype) != (like.shape, like.dtype):
             raise InputError(f"{_OTHER_NETWORK}: {name} is {array.dtype}{list(array.shape)}")
         return jax.device_put(array)

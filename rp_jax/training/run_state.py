@@ -159,14 +159,17 @@ class Run:
         return weights, history
 
     def _save(self) -> None:
-        state = jax.device_get(arrays_by_path(devices.local(self.state._replace(gradient=None))))
-        self._check_weights(nnx.state(self._setup.model(devices.local(self.state))))
+        state = devices.local(self.state._replace(gradient=None))
+        self._check_weights(nnx.state(self._setup.model(state)))
+        # Scalars are left out, since some optimizers start their best loss at infinity.
+        moments = jax.tree.leaves((state.sparse.optimizer, state.dense.optimizer))
+        self._check([array for array in jax.device_get(moments) if array.ndim])
         position, seconds = dataclasses.asdict(self.at), self._stage.clock() - self._started
         self._stage.save(
             {
                 "position": position,
                 "seconds": seconds,
-                "state": state,
+                "state": jax.device_get(arrays_by_path(state)),
                 "best": arrays_by_path(self._best),
                 "average": arrays_by_path(self._average),
             }

@@ -226,11 +226,11 @@ class Trainer:
         setup, state = begin(trained, loss_of, rule, steps_per_epoch=1, seed=0, is_lazy=is_lazy)
         # A flat list, because walking Flax's trees would take longer than a small model's step.
         self._arrays, structure = jax.tree.flatten(state)
-        self._model_of = lambda arrays: setup.model(structure.unflatten(arrays))
+        self._model_of = lambda arrays: setup.model(jax.tree.unflatten(structure, arrays))
 
         def step(arrays: list[Array], x: Any, y: Any) -> tuple[list[Array], Array]:
             first = jax.tree.leaves(x, is_leaf=lambda node: hasattr(node, "shape"))[0]
-            state = structure.unflatten(arrays)._replace(loss=jnp.float32(0))
+            state = jax.tree.unflatten(structure, arrays)._replace(loss=jnp.float32(0))
             batch = Batch(x, y, jnp.ones(first.shape[0], jnp.float32))
             state = step_on_whole_batch(setup, state, batch, False)
             return jax.tree.leaves(state), state.loss
