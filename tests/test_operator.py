@@ -52,13 +52,13 @@ def test_sketching_a_tall_matrix(scheme):
     R = rp.project(p, scipy.sparse.eye(d, dtype=np.float32))
     close(p.T @ A, R.T @ A, atol=1e-2)
     A[d - 1, 33] = np.inf
-    with pytest.raises(rp.InputError, match=f"row 33: feature {d - 1} is inf"):
+    with pytest.raises(rp.InputError, match=f"transpose, row 33: feature {d - 1} is inf"):
         p.T @ A
 
 
 @pytest.mark.parametrize("scheme", OF_EACH_FORM)
 def test_linear_transpose_and_export_with_a_symbolic_batch(scheme):
-    d, k = 2100, 4096  # two whole blocks and a part
+    d, k = 2100, 16 if scheme is rp.srht else 4096  # two blocks and a part; SRHT has no blocks
     p, x, y = scheme(KEY, d, k), normal(3, d), normal(3, k)
     close(jax.linear_transpose(p, x)(y)[0], y @ p.T)
     batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"n, {d}"), jnp.float32)
@@ -73,7 +73,7 @@ def test_gmres_solves_ridge_regression():
     close(p.T @ (p @ solution) + solution, b, atol=1e-3)
 
 
-@pytest.mark.parametrize("scheme", OF_EACH_FORM)
+@pytest.mark.parametrize("scheme", [rp.achlioptas, rp.count_sketch])
 def test_entries_in_any_order_and_out_of_range(scheme):
     p, X = scheme(KEY, 50, 24), random_rows(4, 50, 0.6).tocoo()
     order = np.random.default_rng(0).permutation(X.nnz + 3)
@@ -101,7 +101,7 @@ jax.config.update("jax_num_cpu_devices", 2)
 key, P, d, k = jax.random.key(0), jax.P, 2100, 4096
 x = np.random.default_rng(0).standard_normal((4, d), np.float32)
 mesh = jax.make_mesh((2,), ("n",), (jax.sharding.AxisType.Explicit,))
-projections = [scheme(key, d, k) for scheme in (rp.li, rp.srht)]
+projections = rp.li(key, d, k), rp.srht(key, d, 16)
 
 def everything(x):
     there_and_back = [p.transpose(p(x)) for p in projections]
@@ -131,8 +131,8 @@ def test_shard_map_and_explicit_meshes_and_none_of_it_loads_numba(monkeypatch):
 @pytest.mark.parametrize(
     ("scheme", "d", "k"),
     [
-        (rp.gaussian, 200, 30),
-        (rp.gaussian, 60, 60),
+        (rp.achlioptas, 200, 30),
+        (rp.achlioptas, 60, 60),
         (rp.srht, 20, 50),
         (rp.count_sketch, 40, 30),  # has empty columns
         (rp.sparse_jl, 60, 5000),

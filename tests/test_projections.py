@@ -60,8 +60,8 @@ def test_every_dense_route_gives_the_same(form, dtype):
 
 
 @pytest.mark.parametrize("density", [0.003, 0.05, 0.9])
-def test_sparse_rows_of_any_length_under_jit(scheme, density):
-    p, X = scheme(KEY, 300, 150), random_rows(40, 300, density).tolil()
+def test_sparse_rows_of_any_length_under_jit(form, density):
+    p, X = form(KEY, 300, 150), random_rows(40, 300, density).tolil()
     X[3], X[39] = 0, 0
     close(p(X.tocsr()), X @ np.asarray(p.matrix(), float))
 
@@ -75,14 +75,14 @@ def test_blocks_of_a_large_matrix_join_up(form):
 
 
 @pytest.mark.parametrize(("d", "k"), [(1, 1), (3, 130), (17, 2)])
-def test_tiny_and_widening_shapes(scheme, d, k):
-    p = scheme(KEY, d, k)
+def test_tiny_and_widening_shapes(form, d, k):
+    p = form(KEY, d, k)
     for eye in (np.eye(d, dtype=np.float32), scipy.sparse.eye(d, dtype=np.float32)):
         close(rp.project(p, eye), p.matrix())
 
 
-def test_transpose_is_the_adjoint_and_the_gradient(scheme):
-    p, X = scheme(KEY, D, K), random_rows(4, D)
+def test_transpose_is_the_adjoint_and_the_gradient(form):
+    p, X = form(KEY, D, K), random_rows(4, D)
     x, y = jnp.asarray(X.toarray()), random_rows(4, K, 1.0, seed=1).toarray()
     back = np.asarray(p.transpose(y))
     close(np.sum(p(x) * y), np.sum(x * back))
@@ -257,10 +257,10 @@ def test_neither_pass_holds_the_matrix_at_kdd_size(form):
     assert sum(leaf.nbytes for leaf in jax.tree.leaves(p)) < 2**20
 
 
-def test_lowers_for_accelerators_without_a_callback(scheme):
+def test_lowers_for_accelerators_without_a_callback(form):
     def everything(key, x, rows):
-        p = scheme(key, 2**16, 64)
-        return p.transpose(p(x)), p(rows), rp.fwht(x), rp.project_tree(key, x, 8, scheme=scheme)
+        p = form(key, 2**16, 64)
+        return p.transpose(p(x)), p(rows), rp.fwht(x), rp.project_tree(key, x, 8, scheme=form)
 
     arguments = KEY, jnp.ones((2, 2**16)), rp.SparseRows.from_scipy(random_rows(2, 2**16))
     text = jax.export.export(jax.jit(everything), platforms=["cuda", "tpu"])(

@@ -114,7 +114,9 @@ def fold_in(seed: Array, stream: Array | int) -> Array:
 
 def keys_of(seed: Array, ids: Array) -> Words:
     """The keys of the rows `ids`, in the shape of `ids`."""
-    high = (ids >> 32).astype(np.uint32) if ids.dtype.itemsize == 8 else np.zeros((), np.uint32)
+    high: Any = np.zeros((), np.uint32)
+    if ids.dtype.itemsize == 8:
+        high = (ids >> 32).astype(np.uint32)
     return row_key(seed, ids.astype(np.uint32), high)
 
 

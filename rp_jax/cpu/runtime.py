@@ -53,7 +53,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
 class _Job(threading.local):
     """What the current thread is doing for `parallel_map` and `prefetch_map`."""
 
-    cancellations: tuple[threading.Event, ...] = ()  # of its map, and of the maps around that
+    flags: tuple[np.ndarray, ...] = ()  # whether each map around it is cancelled, outermost first
     is_in_shared_pool = False
 
 
@@ -66,26 +66,31 @@ def raise_if_cancelled() -> None:
     Ctrl-C reaches only the main thread, and Python waits for the others before it exits. So a long
     job calls this between its passes. Anywhere else it does nothing.
     """
-    if any(event.is_set() for event in _job.cancellations):
+    if any(flag[0] for flag in _job.flags):
         raise CancelledError
+
+
+def cancellation_flag() -> np.ndarray:
+    """For a long kernel: a boolean `[1]` that turns true once its result will be thrown away."""
+    return _job.flags[-1] if _job.flags else np.zeros(1, bool)
 
 
 @contextlib.contextmanager
 def _cancellable(function: Callable[[T], R], *, shared: bool) -> Iterator[Callable[[T], R]]:
     """`function` as a job for another thread, which is cancelled when the block is left."""
-    cancelled = threading.Event()
-    cancellations = (*_job.cancellations, cancelled)
+    cancelled = np.zeros(1, bool)
+    flags = (*_job.flags, cancelled)
     is_in_shared_pool = shared or _job.is_in_shared_pool
 
     def job(item: T) -> R:
-        _job.cancellations, _job.is_in_shared_pool = cancellations, is_in_shared_pool
+        _job.flags, _job.is_in_shared_pool = flags, is_in_shared_pool
         raise_if_cancelled()
         return function(item)
 
     try:
         yield job
     finally:
-        cancelled.set()
+        cancelled[0] = True
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -124,7 +124,7 @@ def _is_default_key(x: Any) -> bool:
     """Whether `x` is a typed key of the generator for which JAX takes raw key data."""
     if not isinstance(x, jax.Array) or not jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
         return False
-    return jax.random.key_impl(x) == jax.config.jax_default_prng_impl
+    return jax.random.key_impl(x) == jax.config.jax_default_prng_impl  # type: ignore[attr-defined]
 
 
 def dtypes(dtype: Any) -> tuple[Any, Any]:

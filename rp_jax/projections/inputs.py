@@ -18,7 +18,7 @@ from rp_jax.core.sparse import MAX_DEVICE_FEATURES, SparseRows
 
 def is_jax_sparse(x: Any) -> bool:
     """Whether `x` is one of JAX's sparse arrays. Their module is too slow to import for this."""
-    return hasattr(x, "nse")
+    return hasattr(type(x), "nse")
 
 
 def as_input(x: Any, d: int) -> Array | SparseRows:
@@ -39,7 +39,7 @@ def from_jax_sparse(x: Any) -> SparseRows:
     x = x.update_layout(n_batch=0, n_dense=0)
     n, d = math.prod(x.shape[:-1]), x.shape[-1]
     check_fits_int32(max(n, d))
-    sizes = np.int32(x.shape)[None]
+    sizes = np.array([x.shape], np.int32)
     indices = x.indices.astype(jnp.int32)
     indices = jnp.where(indices < 0, indices + sizes, indices)  # as `todense` reads them
     is_padding = ((indices < 0) | (indices >= sizes)).any(axis=1)

@@ -209,11 +209,12 @@ def add_sparse_rows(by_id: Csr, R: Csr, out: np.ndarray) -> None:
 
 @register_jitable(forceinline=True)
 def multiply_in_strips(
-    fill: Any, source: Any, strip: int, seed: Any, scale: float, X: Csr, out: Any
+    fill: Any, source: Any, strip: int, seed: Any, scale: float, X: Csr, out: Any, cancelled: Any
 ) -> None:
     """Sets `out` to XR, in strips of columns narrow enough for all rows' sums to stay in cache.
 
     `fill(source, ids, keys, start, stop, column, tile)` writes a strip of R[ids[start:stop]].
+    This can take many seconds, so it gives up once the flag `cancelled` is set.
     """
     by_id, ids = group_by_id(X)
     keys = np.empty((2, len(ids) + LANES), np.uint32)
@@ -228,6 +229,8 @@ def multiply_in_strips(
     tile, sums = scratch(height * strip, np.float32), scratch(len(out) * strip, out.dtype)
     rows, values, factor = by_id.ids, by_id.values, out.dtype.type(scale)
     for column in range(0, out.shape[1], strip):
+        if cancelled[0]:
+            return
         sums[:] = 0
         for start in range(0, len(ids), height):
             stop = min(start + height, len(ids))
@@ -259,8 +262,8 @@ def _fill_drawn(
 def multiply_generated(draw: Any, strip: int) -> Any:
     """The kernel that sets `out` to XR, for sparse X and the `Generated` R that `draw` defines."""
 
-    def multiply_generated(seed: Any, scale: float, X: Csr, out: np.ndarray) -> None:
-        multiply_in_strips(_fill_drawn, (draw, strip), strip, seed, scale, X, out)
+    def multiply_generated(seed: Any, scale: float, X: Csr, out: Any, cancelled: Any) -> None:
+        multiply_in_strips(_fill_drawn, (draw, strip), strip, seed, scale, X, out, cancelled)
 
     inline_with_helpers(draw)
     return cpu_kernel(multiply_generated)

@@ -46,7 +46,7 @@ class Transposed(struct.PyTreeNode):
 
 def product(p: "Projection", x: Any, *, transposed: bool, operand_first: bool) -> Any:
     """`x @ M` or `M @ x` by the rules of `np.matmul`, where M is R or, if `transposed`, Rᵀ."""
-    if hasattr(x, "matrix"):
+    if isinstance(x, struct.PyTreeNode):
         return NotImplemented  # The product of two projections would have to be stored.
     is_jax = isinstance(x, jax.Array | SparseRows) or is_jax_sparse(x)
     if not is_jax and not scipy.sparse.issparse(x):
@@ -62,7 +62,12 @@ def product(p: "Projection", x: Any, *, transposed: bool, operand_first: bool) -
     if is_jax or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(p)):
         y = p(rows) if is_forward else p.transpose(rows)
     else:
-        y = _in_numpy(p, rows, is_forward)
+        try:
+            y = _in_numpy(p, rows, is_forward)
+        except InputError as error:
+            if is_columns and str(error).startswith("row"):
+                raise InputError(f"in the operand's transpose, {error}") from None
+            raise
     return y.swapaxes(-1, -2) if is_columns else y
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from rp_jax.core.dtypes import result_dtype, working_dtype
 from rp_jax.core.forks import check_not_forked
 from rp_jax.core.sparse import Csr, bucket, check_rows, padded
 from rp_jax.cpu.lanes import LANES
-from rp_jax.cpu.runtime import THREADS, parallel_map, raise_if_cancelled, split
+from rp_jax.cpu.runtime import THREADS, cancellation_flag, parallel_map, raise_if_cancelled, split
 from rp_jax.projections import kernels, srht_kernels
 from rp_jax.projections.base import Projection
 from rp_jax.projections.forms import RUN, Generated, Hadamard, Scattered
@@ -23,22 +23,31 @@ from rp_jax.projections.sparse import SparseProjection
 _WORTH_A_THREAD = 1 << 15  # additions
 
 
-def _sparse_kernel(p: Projection) -> tuple[Callable[[Csr, np.ndarray], None], int, int]:
-    """The kernel for `p`, the most rows to give it at once, and its additions a nonzero."""
+class _Route(NamedTuple):
+    """How to project a block of rows: `kernel(X, out)`, and what decides the size of a block."""
+
+    kernel: Callable[[Csr, np.ndarray], None]
+    most_rows: int
+    additions_per_nonzero: int
+
+
+def _route(p: Projection) -> _Route:
     if not isinstance(p, Scattered | Generated | Hadamard):
-        general = functools.partial(_from_rows, p)
-        return general, max(4 * BLOCK // p.k, 1), numbers_in_a_row(p) // LANES + 1
+        additions = numbers_in_a_row(p) // LANES + 1
+        return _Route(functools.partial(_from_rows, p), max(4 * BLOCK // p.k, 1), additions)
     seed = np.asarray(p.seed)
     if isinstance(p, Scattered):
-        scatter = kernels.scatter_sparse(p.entry)
-        return lambda X, out: scatter(seed, p.row_layout, p.scale, X, out), BLOCK // p.k, 1
+        scatter = functools.partial(kernels.scatter_sparse(p.entry), seed, p.row_layout, p.scale)
+        return _Route(scatter, BLOCK // p.k, 1)
     if isinstance(p, Generated):
-        strip = RUN * p.parts
-        multiply = kernels.multiply_generated(p.draw, strip)
-        return lambda X, out: multiply(seed, p.scale, X, out), CACHE_BLOCK // strip, p.k // LANES
-    P = np.asarray(p.positions), np.asarray(p.values)
-    rows = CACHE_BLOCK // srht_kernels.KERNEL_COLUMNS
-    return lambda X, out: srht_kernels.multiply_hadamard(seed, *P, X, out), rows, p.k // LANES
+        columns = RUN * p.parts
+        multiply = functools.partial(kernels.multiply_generated(p.draw, columns), seed, p.scale)
+    else:
+        columns, P = srht_kernels.KERNEL_COLUMNS, (np.asarray(p.positions), np.asarray(p.values))
+        multiply = functools.partial(srht_kernels.multiply_hadamard, seed, *P)
+    return _Route(
+        lambda X, out: multiply(X, out, cancellation_flag()), CACHE_BLOCK // columns, p.k // LANES
+    )
 
 
 def run_into(out: np.ndarray, kernel: Callable[[Any, np.ndarray], None], X: Any) -> None:
@@ -52,7 +61,7 @@ def run_into(out: np.ndarray, kernel: Callable[[Any, np.ndarray], None], X: Any)
 
 def project_sparse(p: Projection, X: Csr) -> np.ndarray:
     """XR, with blocks of rows side by side in threads. Checks the ids and values."""
-    kernel, most_rows, additions = _sparse_kernel(p)
+    kernel, most_rows, additions = _route(p)
     out = np.empty((X.n, p.k), result_dtype(X.values.dtype))
 
     def run(rows: slice) -> None:

@@ -160,16 +160,17 @@ def _fill_hadamard(
 
 
 @cpu_kernel
-def multiply_hadamard(seed: Any, positions: Any, values: Any, X: Csr, out: np.ndarray) -> None:
+def multiply_hadamard(
+    seed: Any, positions: Any, values: Any, X: Csr, out: np.ndarray, cancelled: Any
+) -> None:
     """Sets `out` to XR, for sparse X and a `Hadamard` R."""
     size = len(values) * KERNEL_COLUMNS
     chunk = scratch(_CHUNK * KERNEL_COLUMNS, np.float32)
     signs = scratch(_table_at(len(values) + 31, 0, 0), np.uint32)
     copies = scratch(size, np.uint32), scratch(size, np.float32)
     strip = _Strip(copies[0], copies[1], signs, chunk, np.full(3, -1))
-    multiply_in_strips(
-        _fill_hadamard, (positions, values, strip), KERNEL_COLUMNS, seed, 1.0, X, out
-    )
+    source = positions, values, strip
+    multiply_in_strips(_fill_hadamard, source, KERNEL_COLUMNS, seed, 1.0, X, out, cancelled)
 
 
 @cpu_kernel
