@@ -18,7 +18,7 @@ from experiments import table3
 from experiments.common import SCHEMES, Experiment, main
 from experiments.networks import cell, network
 from experiments.tables import Results, markdown, percent
-from rp_jax.pipeline.run import load_data
+from rp_jax.pipeline.loading import load_data
 from rp_jax.sweep import Cell, Result
 
 ROWS = 4096

@@ -15,7 +15,7 @@ from experiments.benchmarks.data import generated
 from experiments.benchmarks.timing import median
 from experiments.common import SCHEMES, Experiment, main
 from experiments.tables import Results, markdown
-from rp_jax.projections.schemes import scheme_named
+from rp_jax.projections.schemes import resolve_scheme
 from rp_jax.sweep import Cell, Result
 
 PAPER = {
@@ -34,7 +34,7 @@ SIZES = {  # where each size starts, in the reduced preset
 
 
 def seconds(scheme: str, work: str, *, d: int, k: int, n: int = 2048, nnz: int = 0) -> float:
-    build = functools.partial(scheme_named(scheme), jax.random.key(0), d, k)
+    build = functools.partial(resolve_scheme(scheme), jax.random.key(0), d, k)
     if work == "building":
         return median(build, budget=0.1)
     X = generated(n, d, nnz // n) if nnz else np.random.default_rng(0).random((n, d), np.float32)

@@ -1,6 +1,5 @@
 from . import initializers as initializers
 from . import models as models
-from .auto.model import Classifier as Classifier
 from .core.errors import InputError as InputError
 from .core.sparse import SparseRows as SparseRows
 from .data.readers.libsvm import read_libsvm as read_libsvm
@@ -10,6 +9,8 @@ from .layers import FixedProjection as FixedProjection
 from .layers import SparseParam as SparseParam
 from .pipeline.config import default_config as default_config
 from .pipeline.config import paper_config as paper_config
+from .pipeline.model import Classifier as Classifier
+from .pipeline.model import Model as Model
 from .pipeline.run import run as run
 from .pipeline.workdir import load as load
 from .projections.base import Projection as Projection

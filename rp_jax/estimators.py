@@ -1,41 +1,67 @@
 """scikit-learn fronts for `project` and for the pipeline behind `rp-jax train`."""
 
-import dataclasses
 import inspect
 from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
 import numpy as np
+import scipy.sparse
 from ml_collections import ConfigDict
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
     ClassNamePrefixFeaturesOutMixin,
+    RegressorMixin,
     TransformerMixin,
 )
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from rp_jax.auto.fitting import train
 from rp_jax.core.errors import InputError
-from rp_jax.data.dataset import Examples
-from rp_jax.data.files import as_rows
-from rp_jax.data.view import View
+from rp_jax.core.forks import check_not_forked
+from rp_jax.core.sparse import to_checked_csr
+from rp_jax.data import features
+from rp_jax.data.dataset import Dataset, Examples
+from rp_jax.data.features.schema import Schema, is_frame
+from rp_jax.pipeline import pickles
 from rp_jax.pipeline.config import default_config, flattened, updated, validated
-from rp_jax.pipeline.recipes import recipe_of
+from rp_jax.pipeline.effects import check_effects
+from rp_jax.pipeline.fields import FIELDS
+from rp_jax.pipeline.loading import column_kinds, examples_of
+from rp_jax.pipeline.training import train_model
+from rp_jax.projections.inverse import least_squares_inverse
 from rp_jax.projections.project import project
-from rp_jax.projections.schemes import SPARSE_SCHEMES, jl_dimension, scheme_named
+from rp_jax.projections.schemes import can_fine_tune, jl_dimension, resolve_scheme
+from rp_jax.training import metrics
+from rp_jax.training.checkpoints import Stage
+from rp_jax.training.tasks import task_of
 
 _INPUT = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
-_FIELDS = {
+_ARGUMENT_FIELDS = {
     "n_components": "projection.dim",
     "scheme": "projection.scheme",
     "hidden_layer_sizes": "model.hidden",
     "epochs": "train.epochs",
 }
 _FOR_DENSE_SCHEMES: dict[str, Any] = {"projection.mode": "fixed", "projection.dim": 1000}
+_DATA_FIELDS = "data.positive data.text data.category data.number data.ignore"
+
+
+def _checked(X: Any) -> Any:
+    """Refuses what scikit-learn would convert in silence, or crash on."""
+    if np.ma.is_masked(X):
+        raise InputError("the array has masked entries; fill them in first")
+    return to_checked_csr(X) if scipy.sparse.issparse(X) and X.ndim == 2 else X
+
+
+def _new_rows(estimator: Any, X: Any, **options: Any) -> Any:
+    """Rows for a fitted estimator. Sparse rows need not be as wide, as files rarely are."""
+    X = _checked(X)
+    if scipy.sparse.issparse(X) and X.ndim == 2 and X.shape[1] != estimator.n_features_in_:
+        return check_array(X, **_INPUT, **options)
+    return validate_data(estimator, X, reset=False, **_INPUT, **options)
 
 
 def _seed(random_state: Any) -> int:
@@ -51,7 +77,7 @@ class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     Args:
         n_components: k. "auto" takes the Johnson-Lindenstrauss bound for the rows given to `fit`,
             or the number of features if that is less.
-        scheme: "sparse_jl", "count_sketch", "li", "srht", "achlioptas" or "gaussian".
+        scheme: "sparse_jl", "count_sketch", "li", "srht", "achlioptas", "gaussian", or your own.
         eps: The distortion that "auto" allows.
         scheme_options: Keywords for the scheme, such as `{"nonzeros": 8}`.
         random_state: As in scikit-learn.
@@ -65,7 +91,7 @@ class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self,
         n_components: int | str = "auto",
         *,
-        scheme: str = "sparse_jl",
+        scheme: Any = "sparse_jl",
         eps: float = 0.1,
         scheme_options: Mapping[str, Any] | None = None,
         random_state: Any = None,
@@ -77,27 +103,54 @@ class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        n, d = validate_data(self, X, **_INPUT).shape
+        check_not_forked()
+        n, d = validate_data(self, _checked(X), **_INPUT).shape
         k: Any = (
             min(d, jl_dimension(max(n, 2), self.eps))
             if self.n_components == "auto"
             else self.n_components
         )
         key = jax.random.key(_seed(self.random_state))
-        scheme, options = scheme_named(self.scheme), self.scheme_options or {}
+        scheme, options = resolve_scheme(self.scheme), self.scheme_options or {}
         known = list(inspect.signature(scheme).parameters)[3:]
         if not set(options) <= set(known):
             raise InputError(f"scheme_options for {self.scheme} may have {known}, got {[*options]}")
         self.projection_ = scheme(key, d, k, **options)
+        self._fitted_scheme = self.scheme, dict(options)
         self.n_components_ = self._n_features_out = self.projection_.k
         return self
 
     def transform(self, X: Any) -> np.ndarray:
+        """`[n, k]`. Columns of sparse rows that `fit` never saw are left out."""
         check_is_fitted(self)
-        X = validate_data(
-            self, X, reset=False, ensure_all_finite=False, **_INPUT
-        )  # `project` checks
-        return project(self.projection_, X)
+        X = _new_rows(self, X, ensure_all_finite=False)  # `project` checks that.
+        return project(
+            self.projection_,
+            X if X.shape[1] <= self.n_features_in_ else X[:, : self.n_features_in_],
+        )
+
+    def inverse_transform(self, Y: Any) -> np.ndarray:
+        """The shortest rows that project to `Y`, as a dense `[n, d]` array."""
+        check_is_fitted(self)
+        return least_squares_inverse(self.projection_, check_array(Y, **_INPUT))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the projection's arrays, and none of the names inside this package."""
+        state = dict(super().__getstate__())
+        if "projection_" in state:
+            state["projection_"] = [np.asarray(x) for x in jax.tree.leaves(self.projection_)]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "projection_" in state:
+            self._fitted_scheme, arrays = pickles.projection_parts(state)
+            scheme, options = resolve_scheme(self._fitted_scheme[0]), self._fitted_scheme[1]
+            d, k = self.n_features_in_, self.n_components_
+            outline = jax.eval_shape(lambda: scheme(jax.random.key(0), d, k, **options))
+            self.projection_ = jax.tree.unflatten(
+                jax.tree.structure(outline), jax.device_put(arrays)
+            )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -106,10 +159,124 @@ class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return tags
 
 
-class RPClassifier(ClassifierMixin, BaseEstimator):
-    """A random projection network blended with linear SVMs, as `rp-jax train` makes.
+class _NetworkEstimator(BaseEstimator):
+    """What the classifier and the regressor share. They take the same arguments."""
 
-    An argument left as `None` takes the default of its config field.
+    n_components: int | None
+    scheme: Any
+    config: Mapping[str, Any] | None
+    random_state: Any
+    verbose: bool
+
+    def _fit(self, X: Any, y: Any, task: str, rows: Mapping[str, Any], **settings: Any) -> Examples:
+        """`rows` has `sample_weight`, `groups` and `validation`. Returns the rows trained on."""
+        config = self._config()
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        schema = self._schema_of(X, config)
+        X = validate_data(self, _checked(X), **({"skip_check_array": True} if schema else _INPUT))
+        examples = examples_of(
+            X, self._labels(y), "the training data", groups=rows["groups"], schema=schema
+        )
+        counts = _checked_weights(rows["sample_weight"], len(examples.y))
+        if counts is not None:
+            examples, counts = examples.subset(np.flatnonzero(counts)), counts[counts > 0]
+        validation = None
+        if rows["validation"] is not None:
+            new, labels = rows["validation"]
+            new = new if schema else _new_rows(self, new)
+            validation = examples_of(
+                new, self._labels(labels), "the validation data", schema=schema
+            )
+        data = Dataset(
+            examples, d=None if schema else X.shape[1], validation=validation, schema=schema
+        )
+        posed = task_of(examples, task, config.data.positive, counts)
+        outcome = train_model(config, data, posed, Stage(), counts=counts, **settings)
+        self.model_: Any = outcome.model
+        self.history_ = outcome.history
+        self.validation_ = metrics.summary(outcome.validation, "validation")
+        return examples
+
+    def _labels(self, y: Any) -> np.ndarray:
+        raise NotImplementedError
+
+    def _schema_of(self, X: Any, config: ConfigDict) -> Schema | None:
+        kinds = column_kinds(config)
+        if is_frame(X):
+            return features.infer_frame_schema(X, kinds=kinds)
+        if kinds:
+            raise InputError(
+                f"data.{next(iter(kinds.values()))} names columns, and X is no data frame"
+            )
+        return None
+
+    def _rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        if not self.model_.schema:
+            return _new_rows(self, X)
+        if isinstance(X, np.ndarray) and X.ndim == 2 and hasattr(self, "feature_names_in_"):
+            import pandas  # The model was fitted on a frame, so its user has this.
+
+            return pandas.DataFrame(X, columns=self.feature_names_in_)
+        return X
+
+    def _config(self) -> ConfigDict:
+        others = flattened(self.config or {})
+        fields = {"seed": _seed(self.random_state), "verbose": bool(self.verbose)}
+        if self.scheme is not None and not can_fine_tune(self.scheme):
+            fields |= _FOR_DENSE_SCHEMES
+        if self.random_state != 0 and "seed" in others:
+            raise InputError('give random_state or config["seed"], not both')
+        given = {name: f for name, f in _ARGUMENT_FIELDS.items() if getattr(self, name) is not None}
+        for name, field in given.items():
+            if field in others:
+                raise InputError(f'give {name} or config["{field}"], not both')
+            fields[field] = getattr(self, name)
+        try:
+            config = validated(updated(default_config(), fields | others))
+        except InputError as error:
+            field, _, rest = str(error).partition(" ")
+            name = {f: name for name, f in given.items()}.get(field, field)
+            raise InputError(f"{name} {rest}") from None
+        if config.model.kind != "projection":
+            raise InputError(f"model.kind={config.model.kind} is for images; use rp_jax.run")
+        for name, value in others.items():
+            is_source = name.startswith("data.") and name not in _DATA_FIELDS.split()
+            if is_source and value != FIELDS[name].default:
+                raise InputError(f"{name} has no effect on an estimator; leave it out")
+        check_effects(config)
+        return config
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "model_" in state:
+            self.model_ = pickles.current_model(self.model_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _checked_weights(sample_weight: Any, n: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weight = np.asarray(sample_weight, float)
+    if weight.shape != (n,) or not (np.isfinite(weight) & (weight >= 0)).all():
+        raise InputError(f"sample_weight must be {n:,} finite numbers, none negative")
+    if not weight.any():
+        raise InputError("sample_weight is zero for every row")
+    return weight
+
+
+class RPClassifier(ClassifierMixin, _NetworkEstimator):
+    """What `rp-jax train` makes for classes, or for several yes/no labels.
+
+    `X` is a matrix, a data frame or a list of strings. An argument left as `None` takes the default
+    of its config field.
 
     Args:
         n_components: `projection.dim`.
@@ -117,7 +284,7 @@ class RPClassifier(ClassifierMixin, BaseEstimator):
         hidden_layer_sizes: `model.hidden`.
         epochs: `train.epochs`, the most to run.
         class_weight: "balanced", or a mapping from labels to weights.
-        config: Any other fields by dotted name, such as `{"linear": "off"}`.
+        config: Any other fields by dotted name, such as `{"data.ignore": ["id"]}`.
         random_state: As in scikit-learn.
         verbose: Whether to show progress.
 
@@ -131,7 +298,7 @@ class RPClassifier(ClassifierMixin, BaseEstimator):
         self,
         n_components: int | None = None,
         *,
-        scheme: str | None = None,
+        scheme: Any = None,
         hidden_layer_sizes: tuple[int, ...] | None = None,
         epochs: int | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
@@ -148,59 +315,102 @@ class RPClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`sample_weight` multiplies the class weights. Rows of weight zero are left out."""
-        recipe = recipe_of(self._config())
-        if self.class_weight is not None:
-            recipe = dataclasses.replace(recipe, class_weights=self.class_weight)
-        X, y = validate_data(self, X, y, **_INPUT)
-        check_classification_targets(y)
-        examples, weight = Examples(View(as_rows(X)), y, "the training data"), None
-        if sample_weight is not None:
-            weight = np.asarray(sample_weight, float)
-            if weight.shape != y.shape or not (np.isfinite(weight) & (weight >= 0)).all():
-                raise InputError(f"sample_weight must be {len(y):,} finite numbers, none negative")
-            if not weight.any():
-                raise InputError("sample_weight is zero for every row")
-            examples, weight = examples.subset(np.flatnonzero(weight)), weight[weight > 0]
-        self.model_, self.history_, held = train(examples, recipe, d=X.shape[1], weight=weight)
-        self.classes_, self.validation_ = np.unique(examples.y), held.summary("validation")
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        validation: Any = None,
+    ) -> Self:
+        """Trains on the rows.
+
+        Args:
+            X: The rows.
+            y: `[n]` classes, or `[n, labels]` zeros and ones with NaN for unknown.
+            sample_weight: A row of weight two counts as two copies, and one of zero is left out.
+            groups: Validation never parts rows that have the same value here.
+            validation: `(X, y)` to choose the model by, in place of a share of these rows.
+        """
+        rows = {"sample_weight": sample_weight, "groups": groups, "validation": validation}
+        settings = {} if self.class_weight is None else {"class_weights": self.class_weight}
+        labels = self._fit(X, y, "classes", rows, **settings).y
+        self.classes_ = np.unique(labels) if labels.ndim == 1 else np.arange(labels.shape[1])
         return self
 
-    def _config(self) -> ConfigDict:
-        others = flattened(self.config or {})
-        fields = {"seed": _seed(self.random_state), "verbose": bool(self.verbose)}
-        if self.scheme not in (None, *SPARSE_SCHEMES):
-            fields |= _FOR_DENSE_SCHEMES
-        if self.random_state != 0 and "seed" in others:
-            raise InputError('give random_state or config["seed"], not both')
-        given = {name: f for name, f in _FIELDS.items() if getattr(self, name) is not None}
-        for name, field in given.items():
-            if field in others:
-                raise InputError(f'give {name} or config["{field}"], not both')
-            fields[field] = getattr(self, name)
-        try:
-            config = validated(updated(default_config(), fields | others))
-        except InputError as error:
-            field, _, rest = str(error).partition(" ")
-            name = {f: name for name, f in given.items()}.get(field, field)
-            raise InputError(f"{name} {rest}") from None
-        if config.model.kind != "projection":
-            raise InputError(f"model.kind={config.model.kind} is for images; use rp_jax.run")
-        return config
-
     def predict(self, X: Any) -> np.ndarray:
-        best = self.predict_log_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        """The most probable class of each row, or `[n, labels]` zeros and ones."""
+        p = self.predict_proba(X)
+        if self.model_.task.kind == "labels":
+            return (p > 0.5).astype(int)
+        return self.classes_[p.argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return np.exp(self.predict_log_proba(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self.model_.predict_log_proba(validate_data(self, X, reset=False, **_INPUT))
+        X = self._rows(X)
+        return self.model_.predict_log_proba(X)
+
+    def _labels(self, y: Any) -> np.ndarray:
+        if np.ma.is_masked(y) and np.ndim(y) == 2:
+            y = y.astype(float).filled(np.nan)
+        y = y.toarray() if scipy.sparse.issparse(y) else y
+        if np.asarray(y).shape[1:] not in ((), (1,)):
+            return check_array(y, dtype=np.float32, ensure_all_finite="allow-nan", input_name="y")
+        y = check_array(
+            column_or_1d(_checked(y), warn=True), ensure_2d=False, dtype=None, input_name="y"
+        )
+        check_classification_targets(y)
+        return y
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = True
         return tags
+
+
+class RPRegressor(RegressorMixin, _NetworkEstimator):
+    """What `rp-jax train` makes for a number. Its arguments and attributes are `RPClassifier`'s."""
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        scheme: Any = None,
+        hidden_layer_sizes: tuple[int, ...] | None = None,
+        epochs: int | None = None,
+        config: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.scheme = scheme
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.epochs = epochs
+        self.config = config
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        validation: Any = None,
+    ) -> Self:
+        """As `RPClassifier.fit`, for `[n]` numbers."""
+        rows = {"sample_weight": sample_weight, "groups": groups, "validation": validation}
+        self._fit(X, y, "regression", rows)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        X = self._rows(X)
+        return self.model_.predict(X)
+
+    def _labels(self, y: Any) -> np.ndarray:
+        y = column_or_1d(_checked(y), warn=True)
+        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")

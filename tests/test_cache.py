@@ -9,10 +9,10 @@ import types
 import numpy as np
 import pytest
 from flax import nnx
+from rp_jax.auto.projected import Projected
 
 import rp_jax as rp
 from rp_jax.auto import svm
-from rp_jax.auto.projected import Projected
 from rp_jax.core.errors import NoRoomError
 from rp_jax.core.sparse import Csr
 from rp_jax.data import cache, files, view

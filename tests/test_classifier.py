@@ -5,15 +5,15 @@ import pytest
 import scipy.sparse
 import scipy.special
 import sklearn.metrics
+from rp_jax.auto.evaluation import Evaluation
+from rp_jax.auto.influence import influential
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.svm import LinearSVC
 
 import rp_jax as rp
 from rp_jax.auto import labels, svm
 from rp_jax.auto.blend import fit_blend
-from rp_jax.auto.evaluation import Evaluation
 from rp_jax.auto.fitting import train
-from rp_jax.auto.influence import influential
 from rp_jax.auto.weighting import WEIGHTINGS, Statistics, Weighting
 from rp_jax.data.dataset import Examples
 from rp_jax.data.files import as_rows

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from flax import nnx
 from jax import lax
+from rp_jax.models.building import build_at_once
 
 import rp_jax as rp
-from rp_jax.models.building import build_at_once
 from rp_jax.models.convolution import convolve
 from rp_jax.models.pixels import Pixels, augmented
 from rp_jax.models.resnet import ResidualNetwork

@@ -5,13 +5,13 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from rp_jax.models.building import build_at_once
 
 import rp_jax as rp
 from rp_jax.core.sparse import Csr, SparseRows
 from rp_jax.data.batching import Batch, Batches, in_order
 from rp_jax.data.view import View
 from rp_jax.layers import fine_tuned, used_rows
-from rp_jax.models.building import build_at_once
 from rp_jax.models.mlp import Network, dropout
 from rp_jax.models.resnet import ResidualNetwork
 from rp_jax.training import loop, run_state

@@ -1,1 +1,1 @@
-"""A whole classifier: feature weights, the network, the linear path, and their blend."""
+"""What we add for users' files: weightings, linear models, label counts, folds and the blend."""

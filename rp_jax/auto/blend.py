@@ -1,49 +1,61 @@
-"""Turning several models' scores into one calibrated probability."""
+"""Combining several models' outputs into one calibrated output."""
 
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
 
-_SIZE, _PROPORTIONS, _BIAS = 0.5, 0.05, 2.0  # precisions of the priors
+from rp_jax.training.tasks import Classes, Task
 
-
-def logits(scores: np.ndarray) -> np.ndarray:
-    """`[..., classes]` from scores that have a single column when there are two classes."""
-    return np.concatenate([0 * scores, scores], axis=-1) if scores.shape[-1] == 1 else scores
+# The precisions of the priors, in rows' worth of evidence.
+_SIZE, _PROPORTIONS, _BIAS = 0.5, 2.0, 2.0
+_MOST_OUTPUTS = 1 << 21  # A few numbers are fitted, so more rows than this would add nothing.
 
 
 class Blend(NamedTuple):
-    """softmax(Σ `weights`[m] · scores[m] + `bias`). With one member this is Platt's scaling."""
+    """Σ `weights`[m] · scores[m] + `bias`. With one member this is Platt's scaling."""
 
     weights: np.ndarray
     bias: np.ndarray
 
-    def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """`[n, classes]` from `[members, n, columns]`."""
-        z = logits(np.einsum("m,mnc->nc", self.weights, scores) + self.bias)
-        z -= z.max(axis=1, keepdims=True)
-        return z - np.log(np.exp(z).sum(axis=1, keepdims=True))
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        """`[n, outputs]` from `[members, n, outputs]`."""
+        outputs = np.broadcast_to(self.bias.astype(np.float32), scores.shape[1:]).copy()
+        for member in np.flatnonzero(self.weights):
+            outputs += np.float32(self.weights[member]) * scores[member]
+        return outputs
 
 
 def fit_blend(
-    scores: np.ndarray, y: np.ndarray, weight: np.ndarray, prior: np.ndarray
+    task: Task, scores: np.ndarray, targets: np.ndarray, weight: np.ndarray, prior: np.ndarray
 ) -> tuple[Blend, float]:
-    """Fits non-negative weights on held-out scores `[members, n, columns]`, and gives their loss.
+    """Fits non-negative weights and a bias on held-out rows, and gives their mean loss.
 
-    The weights are drawn towards the proportions of `prior`, and weakly towards its size; the bias
-    is drawn towards zero. That keeps them sensible when there are few rows or none is wrong. A
-    member whose prior is zero stays out.
+    The weights are drawn towards the proportions of `prior`, and weakly towards its size. The bias
+    is drawn towards zero. That keeps them sensible when there are few rows or none is wrong.
+
+    Args:
+        task: Its loss is minimised.
+        scores: `[members, n, outputs]`.
+        targets: Of those rows.
+        weight: Of each row.
+        prior: A weight for each member. A member whose prior is zero stays out.
     """
-    used, columns = np.flatnonzero(prior), scores.shape[2]
-    scaled, m = prior[used, None, None] * scores[used], len(used)
-    truth = y[:, None] == np.arange(max(columns, 2))
+    import scipy.optimize  # It is slow to import, and prediction does not need it.
+
+    if isinstance(task, Classes) and task.outputs > 1 and scores[0].size > _MOST_OUTPUTS:
+        rows = np.random.default_rng(0).permutation(len(targets))[: _MOST_OUTPUTS // task.outputs]
+        scores, targets, weight = scores[:, rows], targets[rows], weight[rows]
+    used = np.flatnonzero(prior)
+    scaled, m = prior[used, None, None].astype(np.float32) * scores[used], len(used)
+    truth = task.as_columns(targets)
+    counted = weight[:, None] * (truth == truth)
+    truth = np.nan_to_num(truth)
 
     def data_cost(theta: np.ndarray) -> tuple[float, np.ndarray]:
-        log_p = Blend(theta[:m], theta[m:]).log_probabilities(scaled)
-        residual = weight[:, None] * (np.exp(log_p) - truth)[:, -columns:]
+        outputs = Blend(theta[:m], theta[m:])(scaled)
+        residual = counted * (task.expectation(outputs) - truth)
         gradient = np.r_[np.einsum("mnc,nc->m", scaled, residual), residual.sum(axis=0)]
-        return -np.sum(weight * log_p[truth]), gradient
+        return float(np.sum(weight * task.row_losses(outputs, targets), dtype=float)), gradient
 
     def cost(theta: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = data_cost(theta)
@@ -51,8 +63,10 @@ def fit_blend(
         value += (_SIZE * size**2 + _PROPORTIONS * np.sum(spread**2) + _BIAS * np.sum(bias**2)) / 2
         return value, gradient + np.r_[_SIZE * size / m + _PROPORTIONS * spread, _BIAS * bias]
 
-    start, bounds = np.r_[np.ones(m), np.zeros(columns)], [(0, None)] * m + [(None, None)] * columns
-    theta = scipy.optimize.minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-7}).x
+    start = np.r_[np.ones(m), np.zeros(task.outputs)]
+    bounds = [(0, None)] * m + [(None, None)] * task.outputs
+    options = {"ftol": 1e-5, "maxiter": 60}
+    theta = scipy.optimize.minimize(cost, start, jac=True, bounds=bounds, options=options).x
     weights = np.zeros(len(prior))
     weights[used] = prior[used] * theta[:m]
-    return Blend(weights, theta[m:]), float(data_cost(theta)[0] / weight.sum())
+    return Blend(weights, theta[m:]), data_cost(theta)[0] / float(weight.sum())

@@ -1,176 +1,263 @@
-"""Training a `Classifier`: choose on held-out rows, then train on all of them if asked to."""
+"""Training on a user's rows: choose on held-out rows, train on all, and check the result."""
 
 import dataclasses
-from typing import NamedTuple
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rp_jax.auto import labels
+from rp_jax.auto import sizes
 from rp_jax.auto.blend import Blend, fit_blend
-from rp_jax.auto.evaluation import Evaluation
-from rp_jax.auto.linear import SVM_PRIOR, Candidate, final_linear, linear_candidates
-from rp_jax.auto.members import MemberTrainer, Recipe, Rows, check_room, split
-from rp_jax.auto.model import Classifier
-from rp_jax.auto.weighting import looks_like_counts
-from rp_jax.core.errors import InputError
+from rp_jax.auto.ensemble import CountModel, Ensemble
+from rp_jax.auto.label_counts import choose_columns
+from rp_jax.auto.linear import Candidate, Linear, prior_weight, train_linear
+from rp_jax.auto.members import CountNetwork, MainNetwork
+from rp_jax.auto.preparation import Prepared, Settings, prepare
+from rp_jax.auto.rows import Split, held_out
 from rp_jax.data.batching import round_up_size
-from rp_jax.data.dataset import Examples
-from rp_jax.data.ids import Vocabulary
-from rp_jax.system import devices, resources
+from rp_jax.data.dataset import Dataset
+from rp_jax.models.architectures import Architecture
+from rp_jax.training.checkpoints import Stage
 from rp_jax.training.loop import History
+from rp_jax.training.metrics import Measured, measure
+from rp_jax.training.scoring import network_function
+from rp_jax.training.supervised import NetworkTrainer, Recipe, check_raw_width
+from rp_jax.training.tasks import Task
 
-MAX_RAW_FEATURES = 2**28
-MAX_LINEAR_WEIGHTS = 2**29
+_BLENDED = 3  # linear models at the most
+_CLEARLY = 0.98  # A loss below this share of another is lower by more than chance.
+_WORST_REFIT = 1.2  # times the validation loss, on rows that the refit has even trained on
 
-_BYTES_A_ROW, _BYTES_AN_ID = 48, (16, 112)  # at the least; without and with linear models
-_CHEAP = 2_000_000  # nonzeros that all folds together may train on, counting 20 more for each row
-_MOST_FOLDS = 5
-_SPARSE_WEIGHTS = 1 << 17
-_CLEARLY = 0.98  # a loss below this share of another is lower by more than chance
+
+ChooseRecipe = Callable[[int, int, Mapping[str, Any]], Recipe]
+"""From the number of rows, their width and suggested config fields, to the network's recipe."""
 
 
 class Fitted(NamedTuple):
-    """The classifier, the first held-out run's history, and how the held-out rows were scored."""
+    """A trained network and the members beside it.
 
-    classifier: Classifier
+    Attributes:
+        architecture: What `network` was built from.
+        network: The Flax module.
+        d: The width of its input.
+        ensemble: The other members, and the blends.
+        history: Of the network on the first split.
+        validation: For each blend, the results on the held-out rows.
+        is_refitted: Whether the members were trained on those rows too, afterwards.
+    """
+
+    architecture: Architecture
+    network: Any
+    d: int
+    ensemble: Ensemble
     history: History
-    validation: Evaluation
+    validation: dict[str, Measured]
+    is_refitted: bool
+
+
+class _Members(NamedTuple):
+    """What was trained on one split."""
+
+    split: Split
+    network: Any
+    linear: list[Linear]
+    count_model: CountModel | None
 
 
 def train(
-    examples: Examples, recipe: Recipe, *, d: int | None = None, weight: np.ndarray | None = None
+    data: Dataset,
+    task: Task,
+    settings: Settings,
+    choose_recipe: ChooseRecipe,
+    stage: Stage,
 ) -> Fitted:
-    """Trains on `examples` alone.
+    """Trains on `data.train`, validating on `data.validation` or else on a share of the rows.
 
-    `d` is the width of raw input, if more than they show. `weight` is positive, one for each row.
+    Args:
+        data: Its test rows are not read.
+        task: What to predict.
+        settings: Everything but the network's own settings.
+        choose_recipe: Gives the network's settings.
+        stage: For checkpoints.
     """
-    classes, vocabulary, rows = _prepared(examples, recipe, d)
-    if weight is not None:
-        weight = rows.weight * weight
-        rows = dataclasses.replace(rows, weight=(weight / weight.mean()).astype(np.float32))
-    counts = (recipe.stage / "counts").once(lambda: looks_like_counts(examples.X, rows.features))
-    recipe = _sized(recipe, rows)
-    _check_room(rows, recipe, examples.name)
-    trials, held = split(rows, _folds(rows, recipe, examples.name))
-    tried, candidates = linear_candidates(rows, trials, held, recipe, counts)
-    recipe = _weighted(recipe, counts, tried)
-    runs = []
-    for number, members in enumerate(trials, 1):
-        label = "Training" if len(trials) == 1 else f"Fold {number} of {len(trials)}"
-        network, *run = members.network(recipe.within(f"fold{number}"), label)
-        runs.append(run)
-    histories, network_scores = zip(*runs, strict=True)
-    scores = np.stack([np.concatenate(network_scores), *(c.scores for c in candidates)])
-    blends = _blends(scores, held, recipe.linear, candidates)
-    validation = Evaluation(
-        held.y, {name: b.log_probabilities(scores) for name, b in blends.items()}
+    prepared = prepare(data, task, settings, stage)
+    splits = prepared.splits
+    trainer = _network_trainer(data, task, settings, prepared, choose_recipe)
+    trainer.check_resources(stage)
+    candidates = prepared.tune_linear()
+    weighting = _network_weighting(settings, prepared, candidates)
+    # With many outputs a linear model is large, and a second one adds little to the network.
+    candidates = candidates[: _BLENDED if settings.linear == "blend" and task.outputs <= 2 else 1]
+    network = MainNetwork(
+        trainer, weighting, _skip(task, prepared, candidates, trainer.recipe.skip)
+    )
+    columns = choose_columns(data.schema, prepared.vocabulary, task, len(prepared.rows))
+    counter = None
+    if columns is not None and settings.label_counts:
+        counter = CountNetwork(task, columns, network.trainer.recipe)
+
+    def train_members(split: Split, linear: list[Linear], label: str) -> tuple[_Members, list[Any]]:
+        """Also returns the outputs of the two networks for the held-out rows."""
+        trained = network.train(split, linear[0] if linear else None, label)
+        count_model, count_outputs = counter.train(split, label) if counter else (None, [])
+        members = _Members(split, trained.network, linear, count_model)
+        return members, trained.held_outputs + count_outputs
+
+    first, outputs = None, []
+    for number, split in enumerate(splits):
+        label = "Training" if len(splits) == 1 else f"Fold {number + 1} of {len(splits)}"
+        members, held = train_members(split, [c.on_split(number) for c in candidates], label)
+        first = first or members
+        outputs.append(held)
+    of_network, *of_counts = map(np.concatenate, zip(*outputs, strict=True))
+    scores = np.stack([of_network, *(c.scores for c in candidates), *of_counts])
+    blends = _blends(task, scores, splits, settings.linear, len(candidates))
+    targets, counts = held_out(splits, "targets"), held_out(splits, "counts")
+    validation = {name: measure(task, b(scores), targets, counts) for name, b in blends.items()}
+
+    assert first is not None
+    final, is_refitted = first, False
+    if settings.refit and data.validation is None:
+        everything = Split(prepared.rows, None, stage / "refit")
+        linear = train_linear(task, everything, candidates) if candidates else []
+        refit, _ = train_members(everything, linear, "Refitting on all rows")
+        ensemble = _ensemble(prepared, refit, network, blends)
+        is_refitted = _passes_check(task, ensemble, refit.network, network, splits[0], scores)
+        if is_refitted:
+            final = refit
+        elif network.trainer.recipe.verbose:
+            print("The refit was worse than validation showed, and is not kept.", file=sys.stderr)
+    assert network.history is not None
+    return Fitted(
+        network.trainer.recipe.architecture,
+        final.network,
+        network.trainer.shape[0],
+        _ensemble(prepared, final, network, blends),
+        network.history,
+        validation,
+        is_refitted,
     )
 
-    if recipe.refit:
-        del trials, network
-        members, epochs = MemberTrainer(rows), round(np.median([h.best_epoch for h in histories]))
-        recipe = recipe.within("refit", epochs=epochs)
-        network = members.network(recipe, "Refitting on all rows").network
-    else:
-        recipe = recipe.within("fold1")
-    used = np.flatnonzero(np.any([blend.weights for blend in blends.values()], axis=0)[1:])
-    linear = final_linear(members, [candidates[i] for i in used], rows, recipe)
-    needed = sorted({recipe.weighting, *(member.weighting for member in linear)} - {"raw"})
-    classifier = Classifier(
-        classes=classes,
-        vocabulary=vocabulary,
-        weightings={name: members.kept_weighting(name, recipe.stage) for name in needed},
-        architecture=recipe.architecture,
-        network=network,
-        network_input=recipe.weighting,
-        linear=linear,
-        blends={
-            name: b._replace(weights=b.weights[[0, *(used + 1)]]) for name, b in blends.items()
-        },
-    )
-    return Fitted(classifier, histories[0], validation)
+
+def baseline(
+    data: Dataset, task: Task, settings: Settings, stage: Stage
+) -> tuple[Ensemble, Measured]:
+    """Only the linear baseline, to stand beside a paper's network, and its validation results."""
+    prepared = prepare(data, task, settings, stage)
+    best, [split] = prepared.tune_linear()[0], prepared.splits
+    blend = _calibration(task, prepared, best)
+    weightings = {best.weighting: split.checkpointed_weighting(best.weighting)}
+    blends = {"baseline": blend._replace(weights=np.r_[0, blend.weights])}
+    ensemble = Ensemble(prepared.vocabulary, weightings, "raw", [best.on_split(0)], blends)
+    return ensemble, measure(task, blend(best.scores[None]), held_out([split], "targets"))
 
 
-def _prepared(
-    examples: Examples, recipe: Recipe, d: int | None
-) -> tuple[np.ndarray, Vocabulary, Rows]:
-    """The classes, the distinct ids, and the rows, if all are within our limits."""
-    X, name, classes = examples.X, examples.name, labels.classes_of(examples)
-    y = labels.class_indices(classes, examples.y, name).astype(np.int32)
-    ids = (recipe.stage / "ids").once(lambda: Vocabulary.of(x for _, x in X.blocks()).ids)
-    if not len(ids):
-        raise InputError(f"{name}: no row has a nonzero feature")
-    if recipe.linear != "off" and len(ids) * len(classes) > MAX_LINEAR_WEIGHTS:
-        raise InputError(
-            f"{name}: {len(ids):,} ids times {len(classes):,} classes are more than the "
-            f"{MAX_LINEAR_WEIGHTS:,} weights that a linear model may have; set linear=off"
-        )
-    is_raw = recipe.weighting == "raw"
+def _network_trainer(
+    data: Dataset,
+    task: Task,
+    settings: Settings,
+    prepared: Prepared,
+    choose_recipe: ChooseRecipe,
+) -> NetworkTrainer:
+    rows = prepared.rows
     # Rounding the width up lets data of like size share its compiled steps.
-    d = (d or int(ids.max()) + 1) if is_raw else max(round_up_size(len(ids)), 256)
-    if is_raw and d > MAX_RAW_FEATURES:
-        raise InputError(
-            f"{name}: id {d - 1:,} is too large for features.weighting=raw, whose memory follows "
-            "the largest id; use plain"
-        )
-    weight = labels.row_weights(classes, y, recipe.class_weights).astype(np.float32)
-    is_reread = devices.is_leader() and not (is_raw and recipe.linear == "off")
-    numbered = X.mapped((vocabulary := Vocabulary(ids)).encode).stored(on_disk=is_reread)
-    rows = Rows(numbered, X if is_raw else None, y, weight, len(ids), d, len(classes))
-    return classes, vocabulary, rows
+    d = max(round_up_size(rows.features), 256)
+    if settings.weighting == "raw":
+        d = check_raw_width(data.d or int(prepared.vocabulary.ids.max()) + 1, data.train.name)
+    if settings.has_embedding:
+        recipe = choose_recipe(len(rows), d, sizes.embedding_fields(task, rows, prepared.is_counts))
+        k = recipe.architecture.dim  # type: ignore[attr-defined]
+        d = sizes.frequent_features(rows, k, task.outputs)
+    else:
+        recipe = choose_recipe(len(rows), d, {})
+        if not prepared.is_counts and settings.weighting == "auto":
+            # Dense measurements are less redundant than words, so drop a third as many.
+            recipe = dataclasses.replace(recipe, feature_dropout=recipe.feature_dropout / 3)
+    return NetworkTrainer(task, recipe, (d,))
 
 
-def _check_room(rows: Rows, recipe: Recipe, name: str) -> None:
-    check_room(lambda: recipe.architecture.build(rows.d, rows.columns, 0), recipe)
-    size = _BYTES_A_ROW * len(rows.y) + _BYTES_AN_ID[recipe.linear != "off"] * rows.features
-    advice = "use fewer rows" if recipe.linear == "off" else "linear=off needs less"
-    resources.check_memory(f"training on {name}", size, advice)
+def _network_weighting(settings: Settings, prepared: Prepared, candidates: list[Candidate]) -> str:
+    """The config's, or else the one that the linear models' losses point to."""
+    if settings.weighting != "auto":
+        return settings.weighting
+    if prepared.rows.bags is not None:
+        return "tf-idf"
+    best = candidates[0].weighting if candidates else ""
+    if prepared.is_counts and settings.has_embedding:
+        # The network learns for itself which features tell the classes apart.
+        return "plain" if best == "plain" else "tf-idf"
+    if prepared.is_counts:
+        return best or "idf-bayes"
+    loss = {candidate.weighting: candidate.loss for candidate in candidates}
+    is_plain_better = loss.get("plain", np.inf) < _CLEARLY * loss.get("standard", np.inf)
+    return "plain" if is_plain_better else "standard"
 
 
-def _folds(rows: Rows, recipe: Recipe, name: str) -> list[np.ndarray]:
-    """One set of rows to hold out, or where a few would mislead and more are cheap, several."""
-    affordable = _CHEAP // (rows.numbered.nnz + 20 * len(rows.y)) if recipe.refit else 1
-    count = int(np.clip(affordable, 1, _MOST_FOLDS))
-    share = max(recipe.validation_share, 1 / _MOST_FOLDS) if count > 1 else recipe.validation_share
-    if not (folds := labels.validation_folds(rows.y, share, count, recipe.seed)):
-        raise InputError(f"{name}: every class has a single row; validation needs two")
-    return folds
+def _calibration(task: Task, prepared: Prepared, candidate: Candidate) -> Blend:
+    targets, weight = held_out(prepared.splits, "targets"), held_out(prepared.splits, "weight")
+    prior = np.array([prior_weight(task)])
+    return fit_blend(task, candidate.scores[None], targets, weight, prior)[0]
 
 
-def _weighted(recipe: Recipe, counts: bool, loss: dict[str, float]) -> Recipe:
-    """The recipe with the network's weighting chosen, by the linear models' `loss` on each."""
-    if recipe.weighting != "auto":
-        return recipe
-    if counts:
-        return dataclasses.replace(
-            recipe, weighting=min(loss, key=loss.__getitem__, default="idf-bayes")
-        )
-    best = "plain" if loss and loss["plain"] < _CLEARLY * loss["standard"] else "standard"
-    # Words stand in for one another; measurements mostly do not.
-    return dataclasses.replace(recipe, weighting=best, feature_dropout=recipe.feature_dropout / 3)
-
-
-def _sized(recipe: Recipe, rows: Rows) -> Recipe:
-    """The recipe with its automatic sizes filled in."""
-    if not recipe.architecture.nonzeros:  # With few features, a denser layer costs little.
-        nonzeros = int(np.clip(_SPARSE_WEIGHTS // rows.d, 4, 64))
-        architecture = dataclasses.replace(recipe.architecture, nonzeros=nonzeros)
-        recipe = dataclasses.replace(recipe, architecture=architecture)
-    n = len(rows.y)
-    size = 32 if n < 10_000 else 128 if n < 100_000 else 256
-    return dataclasses.replace(recipe, batch_size=recipe.batch_size or size)
+def _skip(
+    task: Task, prepared: Prepared, candidates: list[Candidate], share: float
+) -> Blend | None:
+    """Starts the network at a `share` of the way from the base rate to the baseline's outputs."""
+    if not (share and candidates):
+        return None
+    weights, bias = _calibration(task, prepared, candidates[0])
+    base_rate = task.constant_outputs(prepared.rows.targets, prepared.rows.weight)
+    return Blend(share * weights, share * (bias - base_rate))
 
 
 def _blends(
-    scores: np.ndarray, held: Rows, linear: str, candidates: list[Candidate]
+    task: Task, scores: np.ndarray, splits: list[Split], mode: str, linear: int
 ) -> dict[str, Blend]:
-    """The blends of a `Classifier`, from `[members, n, columns]` held-out scores."""
-    alone = np.diag([1.0] + [SVM_PRIOR] * len(candidates))
+    """The blends of an `Ensemble`, from its members' `[members, n, outputs]` held-out scores."""
+    alone = np.eye(len(scores))
+    alone[1 : 1 + linear] *= prior_weight(task)
     priors = {"model": alone[0]}
-    if linear == "blend":
-        priors = {"model": (alone[0] + alone[1:].mean(axis=0)) / 2, "network": alone[0]}
-    if candidates:
-        priors["baseline"] = alone[1 + np.argmin([c.loss for c in candidates])]
-    return {
-        name: fit_blend(scores, held.y, held.weight, prior)[0] for name, prior in priors.items()
-    }
+    if mode == "blend":
+        kinds = [alone[0], alone[1 : 1 + linear].mean(axis=0), *alone[1 + linear :]]
+        priors = {"model": np.mean(kinds, axis=0), "network": alone[0]}
+    if linear:
+        priors["baseline"] = alone[1]
+    targets, weight = held_out(splits, "targets"), held_out(splits, "weight")
+    return {name: fit_blend(task, scores, targets, weight, p)[0] for name, p in priors.items()}
+
+
+def _ensemble(
+    prepared: Prepared, members: _Members, network: MainNetwork, blends: dict[str, Blend]
+) -> Ensemble:
+    names = {network.weighting, *(member.weighting for member in members.linear)} - {"raw"}
+    weightings = {name: members.split.checkpointed_weighting(name) for name in sorted(names)}
+    return Ensemble(
+        prepared.vocabulary,
+        weightings,
+        network.weighting,
+        members.linear,
+        blends,
+        network.skip,
+        members.count_model,
+    )
+
+
+def _passes_check(
+    task: Task, refit: Ensemble, module: Any, network: MainNetwork, split: Split, scores: np.ndarray
+) -> bool:
+    """Whether the refit does as well on the first split's held-out rows as that split's members."""
+    assert split.held is not None
+    held, d = split.held, network.trainer.shape[0]
+    run = network_function(module, task.outputs, d)
+    blocks = [refit.outputs(task, X, run)[0] for _, X in held.raw.blocks()]
+
+    def loss(outputs: np.ndarray) -> float:
+        return float(np.average(task.row_losses(outputs, held.targets), weights=held.weight))
+
+    constant = task.constant_outputs(held.targets, held.weight)
+    slack = 0.01 * loss(np.tile(constant, (len(held), 1)))  # for losses that are nearly zero
+    validated = loss(refit.blends["model"](scores[:, : len(held)]))
+    return (
+        loss(np.concatenate([each["model"] for each in blocks])) <= _WORST_REFIT * validated + slack
+    )

@@ -1,4 +1,4 @@
-"""Choosing and training a classifier's linear members."""
+"""Tuning and training the linear models: the baseline, and the linear members of a blend."""
 
 import dataclasses
 import functools
@@ -7,97 +7,157 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rp_jax.auto import labels
+from rp_jax.auto import svm
 from rp_jax.auto.blend import fit_blend
-from rp_jax.auto.members import MemberTrainer, Recipe, Rows, split
-from rp_jax.auto.model import Linear
-from rp_jax.auto.weighting import WEIGHTINGS
+from rp_jax.auto.rows import Rows, Split, held_out, split_into
+from rp_jax.cpu.lanes import LANES
 from rp_jax.cpu.runtime import parallel_map
 from rp_jax.data import view
 from rp_jax.data.ids import distinct_ids
 from rp_jax.training.checkpoints import Stage
+from rp_jax.training.splits import joint_groups, validation_folds
+from rp_jax.training.tasks import Classes, Number, Task
 
-SVM_PRIOR = 3.0
-"""Log-odds for a unit of margin, about what calibration finds on most data."""
-
-_C = tuple(10 ** np.arange(-1.5, 2.5, 0.5))  # for rows of unit length
+_C = 10 ** np.arange(-1.5, 2.5, 0.5)  # for rows of unit length
+_FIRST_C = 3  # the place in that list where a search starts
 _ABOVE_THE_SAMPLES = 11  # times its C is tried on all rows. A larger one takes far more passes.
 _FEWEST_SAMPLED = 2000  # rows
-_SHORTLIST = {"blend": 2, "baseline": 1}  # weightings that get all the rows of large data
+_SVM_LOG_ODDS = 3.0  # for a unit of margin, about what calibration finds on most data
+
+
+class Linear(NamedTuple):
+    """A linear model on rows with the weighting of that name. `w` ends with the biases."""
+
+    weighting: str
+    C: float
+    w: np.ndarray
 
 
 class Candidate(NamedTuple):
-    """A linear model at its best C, with its `[n, columns]` held-out scores and their loss.
+    """A weighting at its best C.
 
-    `w` holds its weights if they are the final ones and came at no extra cost.
+    Attributes:
+        loss: Of `scores`, once they are calibrated.
+        weighting: Its name.
+        C: The cost of a mistake, against the size of the weights.
+        scores: `[n, outputs]` for the held-out rows of all splits.
+        weights: For each split, as `Linear` holds them.
     """
 
     loss: float
     weighting: str
     C: float
     scores: np.ndarray
-    w: np.ndarray | None
+    weights: list[np.ndarray]
+
+    def on_split(self, number: int) -> Linear:
+        return Linear(self.weighting, self.C, self.weights[number])
 
 
-def linear_candidates(
-    rows: Rows, trials: list[MemberTrainer], held: Rows, recipe: Recipe, counts: bool
-) -> tuple[dict[str, float], list[Candidate]]:
-    """Each weighting's loss, and the candidates. On large data, a sample rules out the worst."""
-    if recipe.linear == "off":
-        return {}, []
-    names, sampled = [name for name in WEIGHTINGS if not (counts and name == "standard")], {}
-    if rows.numbered.is_large:
-        sampled = (recipe.stage / "sample").once(lambda: _on_a_sample(rows, names, recipe.seed))
-        names = sorted(names, key=sampled.__getitem__)[: _SHORTLIST[recipe.linear]]
-
-    def best(name: str) -> Candidate:
-        most = _ABOVE_THE_SAMPLES * sampled[name][1] if sampled else np.inf
-        return _best(trials, held, name, [C for C in _C if most > C], is_final=not recipe.refit)
-
-    candidates = [Candidate(*c) for c in _each(best, names, rows, recipe.stage / "linear")]
-    losses = {name: loss for name, (loss, _) in sampled.items()}
-    return losses or {c.weighting: c.loss for c in candidates}, candidates
+def prior_weight(task: Task) -> float:
+    """What a linear model's scores are multiplied by before there is evidence."""
+    return 1.0 if isinstance(task, Number) else _SVM_LOG_ODDS
 
 
-def final_linear(
-    members: MemberTrainer, candidates: list[Candidate], rows: Rows, recipe: Recipe
-) -> list[Linear]:
-    """The candidates, trained on the rows of `members`."""
-    missing = {c.weighting: c.C for c in candidates if c.w is None}
-    stage = recipe.stage / "linear"
-    solved = iter(_each(lambda name: members.linear(name, missing[name]), [*missing], rows, stage))
-    return [Linear(c.weighting, c.C, next(solved) if c.w is None else c.w) for c in candidates]
+def weightings_to_try(task: Task, rows: Rows, is_counts: bool) -> list[str]:
+    by_idf = ["tf-idf", "idf-squared"]
+    by_class = ["bayes", "idf-bayes"] if isinstance(task, Classes) else []
+    if rows.bags is not None:  # A table's numbers are scaled already.
+        return by_idf + by_class if rows.bags.max() >= 0 else ["tf-idf"]
+    return ["plain", *([] if is_counts else ["standard"]), *by_idf, *by_class]
 
 
-def _each(solve: Callable[[str], Any], names: Sequence[str], rows: Rows, stage: Stage) -> list[Any]:
-    """Side by side; or on large data, for the memory's sake, in turn with a checkpoint for each."""
-    if rows.numbered.is_large:
+def tuned_candidates(
+    task: Task, rows: Rows, splits: list[Split], names: list[str], *, most: int, stage: Stage
+) -> list[Candidate]:
+    """The weightings `names`, each at its best C, from the best to the worst.
+
+    On large data, a sample rules out all but `most` of them, and bounds C.
+    """
+    is_large, largest_C = rows.numbered.is_large, dict.fromkeys(names, np.inf)
+    if is_large:
+        sampled = (stage / "linear-sample").once(lambda: _on_a_sample(task, rows, names))
+        names = sorted(names, key=sampled.__getitem__)[:most]
+        largest_C = {name: _ABOVE_THE_SAMPLES * sampled[name][1] for name in names}
+
+    def tune(name: str) -> Candidate:
+        return _tuned(task, splits, name, largest_C[name])
+
+    found = [Candidate(*c) for c in _each(tune, names, is_large, stage / "linear-search")]
+    return sorted(found, key=lambda candidate: candidate.loss)
+
+
+def train_linear(task: Task, split: Split, candidates: Sequence[Candidate]) -> list[Linear]:
+    """The candidates, trained again on the training rows of another split."""
+    C = {candidate.weighting: candidate.C for candidate in candidates}
+
+    def solve(name: str) -> np.ndarray:
+        return np.hstack(list(_solve(task, split, name, [C[name]])))
+
+    solved = _each(solve, list(C), split.training.numbered.is_large, split.stage / "linear-models")
+    return [Linear(name, C[name], w) for name, w in zip(C, solved, strict=True)]
+
+
+def _each(solve: Callable[[str], Any], names: list[str], is_large: bool, stage: Stage) -> list[Any]:
+    """Side by side; or on large data, to save memory, in turn and with a checkpoint for each."""
+    if is_large:
         return [(stage / name).once(functools.partial(solve, name)) for name in names]
     return stage.once(lambda: parallel_map(solve, names))
 
 
-def _best(
-    trials: list[MemberTrainer], held: Rows, weighting: str, C: Sequence[float], *, is_final: bool
-) -> Candidate:
-    paths = []
-    for members in trials:
-        scores, weights = members.linear_path(weighting, C)
-        paths.append(scores)
-    by_C = np.concatenate(paths, axis=1)
-    losses = [fit_blend(s[None], held.y, held.weight, np.array([SVM_PRIOR]))[1] for s in by_C]
+def _solve(task: Task, split: Split, weighting: str, C: Sequence[float]) -> Any:
+    rows = split.training
+    X = rows.weighted(split.weighting(weighting)).stored(on_disk=True)
+    return svm.solve(X, task, rows.targets, rows.weight, d=rows.features, C=C)
+
+
+def _tuned(task: Task, splits: list[Split], weighting: str, largest_C: float) -> Candidate:
+    """Tries as many values of C at once as the lanes hold, and goes on while the best is an end."""
+    grid, at_once = [float(C) for C in _C if largest_C > C], max(1, LANES // task.outputs)
+    start = max(0, min(_FIRST_C - at_once // 2, len(grid) - at_once))
+    low, high = start, min(start + at_once, len(grid))
+    best = _best_of(task, splits, weighting, grid[low:high])
+    while True:
+        if grid[low] == best.C and low > 0:
+            more, low = grid[max(0, low - at_once) : low], max(0, low - at_once)
+        elif grid[high - 1] == best.C and high < len(grid):
+            more, high = grid[high : high + at_once], min(high + at_once, len(grid))
+        else:
+            return best
+        best = min(best, _best_of(task, splits, weighting, more), key=lambda c: c.loss)
+
+
+def _best_of(task: Task, splits: list[Split], weighting: str, C: list[float]) -> Candidate:
+    targets, weight = held_out(splits, "targets"), held_out(splits, "weight")
+    scores, weights = [], []
+    for split in splits:
+        assert split.held is not None
+        w = np.hstack(list(_solve(task, split, weighting, C)))
+        scores.append(svm.streamed_scores(split.held.weighted(split.weighting(weighting)), w))
+        weights.append(np.hsplit(w, len(C)))
+    by_C, prior = np.hsplit(np.concatenate(scores), len(C)), np.array([prior_weight(task)])
+    losses = [fit_blend(task, each[None], targets, weight, prior)[1] for each in by_C]
     best = int(np.argmin(losses))
-    w = weights[best].copy() if is_final and weights else None
-    return Candidate(losses[best], weighting, C[best], by_C[best].copy(), w)
+    chosen = [each[best].copy() for each in weights]
+    return Candidate(losses[best], weighting, C[best], by_C[best].copy(), chosen)
 
 
-def _on_a_sample(rows: Rows, names: list[str], seed: int) -> dict[str, tuple[float, float]]:
+def _on_a_sample(task: Task, rows: Rows, names: list[str]) -> dict[str, tuple[float, float]]:
     """Each weighting's loss and C."""
-    n, nnz = len(rows.y), rows.numbered.nnz
+    n, nnz = len(rows), rows.numbered.nnz
     count = min(n, max(_FEWEST_SAMPLED, n * view.MOST_IN_MEMORY // (2 * nnz)))
-    sample = rows.take(np.sort(np.random.default_rng(seed).choice(n, count, replace=False)))
-    ids, numbers = distinct_ids((X := sample.numbered[:]).ids)
-    numbered = view.View(X._replace(ids=numbers))
-    sample = dataclasses.replace(sample, numbered=numbered, raw=None, features=len(ids))
-    trials, held = split(sample, labels.validation_folds(sample.y, 0.2, 1, seed))
-    found = parallel_map(lambda name: _best(trials, held, name, _C, is_final=False), names)
+    sample = rows.take(np.sort(np.random.default_rng(0).choice(n, count, replace=False)))
+    X = sample.numbered[:]
+    ids, numbers = distinct_ids(X.ids)
+    sample = dataclasses.replace(
+        sample,
+        numbered=view.View(X._replace(ids=numbers)),
+        features=len(ids),
+        bags=None if rows.bags is None else rows.bags[ids],
+    )
+    folds = validation_folds(task.strata(sample.targets), joint_groups(sample.groups), 0.2, 1, 0)
+    splits = split_into(sample, folds, Stage())
+    if not splits:
+        return dict.fromkeys(names, (0.0, 1.0))
+    found = parallel_map(lambda name: _tuned(task, splits, name, np.inf), names)
     return {c.weighting: (c.loss, c.C) for c in found}

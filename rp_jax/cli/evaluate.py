@@ -2,17 +2,16 @@
 
 from json import dumps
 
-from rp_jax.auto.evaluation import evaluate, table
-from rp_jax.data.files import merge_small_blocks, stream
-from rp_jax.pipeline.workdir import load
-from rp_jax.system.terminal import format_table
+from rp_jax.cli.models import open_model, read_for
+from rp_jax.data.readers.opening import name_of
+from rp_jax.pipeline.evaluation import as_text, evaluate
 
 
-def run(workdir: str, file: str, json: bool) -> None:
-    evaluation = evaluate(load(workdir), merge_small_blocks(stream(file, need_labels=True)), file)
-    summary = evaluation.summary("test")
+def run(workdir: str, files: list[str], json: bool, config: str) -> None:
+    model = open_model(workdir, config)
+    fields = evaluate(model, read_for(model, files, need_labels=True), name_of(files)).summary()
     if json:
-        print(dumps(summary | {"unseen_id_share": evaluation.unseen_share}, indent=2))
+        print(dumps(fields, indent=2))
     else:
-        print(f"On {len(evaluation.y):,} rows:\n{format_table(table(summary, 'test'))}")
-        print(f"{evaluation.unseen_share:.1%} of the nonzeros have ids unseen in training.")
+        print(as_text(fields, "test"))
+        print(f"{fields['unseen_id_share']:.1%} of the nonzeros have ids unseen in training.")

@@ -5,6 +5,7 @@ import contextlib
 import csv
 import gzip
 import lzma
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,17 +13,68 @@ from typing import IO
 
 import numpy as np
 
-from rp_jax.data.files import files_read, merge_small_blocks, stream
-from rp_jax.pipeline.workdir import CONFIG, FILES, load
-from rp_jax.system.files import atomic_write, check_distinct, read_json
+from rp_jax.cli.models import open_model, read_for
+from rp_jax.data.files import files_read
+from rp_jax.data.readers.opening import name_of
+from rp_jax.pipeline.evaluation import outputs_for
+from rp_jax.pipeline.workdir import files_of_run
+from rp_jax.system.files import atomic_write, check_distinct
+from rp_jax.training.tasks import Classes, Labels, Number, Task
 
 _COMPRESSIONS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
-def _as_text(label: object) -> str:
-    """A label that a spreadsheet will not run as a formula."""
-    is_risky = isinstance(label, str) and label.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{label}" if is_risky else str(label)
+def run(workdir: str, files: list[str], output: str, keep: list[str], config: str) -> None:
+    model = open_model(workdir, config)
+    check_distinct(output, [*files_read(files), *files_of_run(Path(workdir)), config])
+    blocks = read_for(model, files, need_labels=False, keep=keep)
+    own = _header(model.task)
+    # A kept column must not take the name of the prediction beside it.
+    header = own + [_as_text(f"input_{name}" if name in own else name) for name in keep]
+    rows = unseen = nonzeros = 0
+    with _opened(output) as out:
+        writer = csv.writer(out, lineterminator="\n")
+        for block, outputs in outputs_for(model, blocks, name_of(files)):
+            kept = [map(_as_text, (block.kept or {})[name][outputs.rows]) for name in keep]
+            columns = _columns(model.task, outputs.by_blend["model"])
+            writer.writerows([] if rows else [header])
+            writer.writerows(zip(*columns, *kept, strict=True))
+            out.flush()
+            rows += len(columns[0])
+            unseen, nonzeros = unseen + outputs.unseen, nonzeros + outputs.nonzeros
+    share = unseen / max(nonzeros, 1)
+    print(
+        f"{rows:,} rows; {share:.1%} of the nonzeros have ids unseen in training.", file=sys.stderr
+    )
+
+
+def _header(task: Task) -> list[str]:
+    if isinstance(task, Classes):
+        return ["label", *(f"p({label})" for label in task.classes)]
+    return [f"p({name})" for name in task.names] if isinstance(task, Labels) else ["label"]
+
+
+def _columns(task: Task, outputs: np.ndarray) -> list[list[str]]:
+    """The cells of each column in `_header`."""
+    if isinstance(task, Number):
+        return [[f"{x:.10g}" for x in task.decode(outputs).tolist()]]
+    p = (
+        np.exp(task.log_probabilities(outputs))
+        if isinstance(task, Classes)
+        else task.expectation(outputs)
+    )
+    columns = [[f"{x:.7g}" for x in column] for column in p.T.tolist()]
+    if isinstance(task, Classes):
+        labels = np.array([_as_text(str(label)) for label in task.classes.tolist()])
+        columns.insert(0, labels[p.argmax(axis=1)].tolist())
+    return columns
+
+
+def _as_text(cell: str) -> str:
+    """A cell that a spreadsheet will not run as a formula. A number or a lone sign is safe."""
+    is_safe = len(cell) == 1 or _NUMBER.fullmatch(cell)
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not is_safe else cell
 
 
 @contextlib.contextmanager
@@ -38,28 +90,3 @@ def _opened(output: str) -> Iterator[IO[str]]:
     else:
         with atomic_write(Path(output)) as file:
             yield file
-
-
-def run(workdir: str, file: str, output: str) -> None:
-    model = load(workdir)
-    fields, own = read_json(Path(workdir) / CONFIG), [Path(workdir) / name for name in FILES]
-    trained_on = [fields.get(name, "") for name in ("data.path", "data.test_path")]
-    check_distinct(output, [*files_read(file), workdir, *own, *trained_on])
-    labels = np.array([_as_text(label) for label in model.classes.tolist()])
-    header = [["label", *(f"p({label})" for label in model.classes)]]
-    blocks = stream(file, need_labels=False)
-    rows = unseen = nonzeros = 0
-    with _opened(output) as out:
-        writer = csv.writer(out, lineterminator="\n")
-        for X, *_ in blocks if file == "-" else merge_small_blocks(blocks):
-            scores = model.scores(X)
-            p = np.exp(model.blends["model"].log_probabilities(scores.values))
-            columns = ([f"{x:.7g}" for x in column] for column in p.T.tolist())
-            writer.writerows([] if rows else header)
-            writer.writerows(zip(labels[p.argmax(axis=1)].tolist(), *columns, strict=True))
-            out.flush()
-            rows, unseen, nonzeros = rows + X.n, unseen + scores.unseen, nonzeros + X.nnz
-    share = unseen / max(nonzeros, 1)
-    print(
-        f"{rows:,} rows; {share:.1%} of the nonzeros have ids unseen in training.", file=sys.stderr
-    )

@@ -26,7 +26,7 @@ _LI_NONZEROS = 16  # for a feature on average, so that only one in nine million 
 
 def _projection(name: str, d: int | None, k: int, seed: int) -> Projection:
     """Without `d`, takes the widest, so that files of different widths share the matrix."""
-    scheme, key = schemes.scheme_named(name), jax.random.key(seed)
+    scheme, key = schemes.resolve_scheme(name), jax.random.key(seed)
     if d is not None:
         return scheme(key, d, k)
     if name == "li":

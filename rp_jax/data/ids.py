@@ -97,8 +97,12 @@ class Vocabulary:
     def _table(self) -> np.ndarray:
         return _new_table(self.ids, len(self.ids))
 
+    def numbers(self, ids: np.ndarray) -> np.ndarray:
+        """Each id's place in `self.ids`, or -1."""
+        return _numbers(self._table, self.ids, ids)
+
     def encode(self, X: Csr) -> Csr:
         """X with ids numbered from zero. Unseen ids add only noise, so they are dropped."""
         indptr, ids, values = X.trimmed()
-        numbers = _numbers(self._table, self.ids, ids)
+        numbers = self.numbers(ids)
         return keep_entries(Csr(indptr, numbers, values), numbers >= 0)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rp_jax.core.blocks import BLOCK_NONZEROS
 from rp_jax.core.sparse import Csr
 from rp_jax.cpu.runtime import prefetch_map
 from rp_jax.cpu.selection import take_rows
@@ -15,8 +16,6 @@ from rp_jax.data.blocks import Block
 
 MOST_IN_MEMORY = 1 << 24
 """Nonzeros of which training makes whole copies."""
-
-_BLOCK_NONZEROS = 1 << 19
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,7 +77,7 @@ class View:
     def blocks(self, order: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Csr]]:
         """All rows, or those in `order`, a few megabytes at a time, each block with its places."""
         n = len(self if order is None else order)
-        step = max(1, _BLOCK_NONZEROS * len(self) // (self.nnz + len(self) + 1))
+        step = max(1, BLOCK_NONZEROS * len(self) // (self.nnz + len(self) + 1))
         places = (
             np.arange(i, min(i + step, n)) if order is None else order[i : i + step]
             for i in range(0, n, step)

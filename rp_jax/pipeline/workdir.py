@@ -11,11 +11,9 @@ from typing import Any
 
 import filelock
 
-from rp_jax.auto.model import Classifier
-from rp_jax.auto.vision import ImageClassifier
 from rp_jax.core.errors import InputError
 from rp_jax.pipeline import model_file
-from rp_jax.pipeline.config import result_fields
+from rp_jax.pipeline.model import Model
 from rp_jax.system.files import atomic_write, read_json
 from rp_jax.training.checkpoints import FOLDER as CHECKPOINTS
 from rp_jax.training.checkpoints import has_progress
@@ -56,7 +54,13 @@ def check_same_run(folder: Path, fields: dict[str, Any]) -> bool:
     old, new = read_json(folder / CONFIG), json.loads(json.dumps(fields))
     if "data.fingerprint" not in old:
         raise InputError(f"{folder} already holds {found[0]}; choose another workdir")
-    changed = [name for name, value in result_fields(new).items() if old.get(name, value) != value]
+    # Imported here, since prediction needs no config.
+    from rp_jax.pipeline.config import result_fields
+    from rp_jax.pipeline.fields import FIELDS
+
+    # A field that the stored config lacks was added later, so that run had its usual value.
+    old = json.loads(json.dumps({name: field.value for name, field in FIELDS.items()} | old))
+    changed = [name for name, value in result_fields(new).items() if old[name] != value]
     if changed and (has_progress(folder) or set(found) - {CONFIG, CHECKPOINTS}):
         how = ", ".join(
             "the data has changed" if name == "data.fingerprint" else f"{name} was {old[name]!r}"
@@ -72,10 +76,10 @@ def discard_checkpoints(folder: Path) -> None:
     shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
 
 
-def finished(folder: Path) -> dict[str, Any]:
+def finished(folder: Path, **code: Any) -> dict[str, Any]:
     """The results of the run in `folder`, or nothing unless they and its model are whole."""
     with contextlib.suppress(InputError):
-        if (results := read_json(folder / RESULTS)) and load(folder):
+        if (results := read_json(folder / RESULTS)) and load(folder, **code):
             return results
     return {}
 
@@ -87,17 +91,42 @@ def write_curve(path: Path, curve: list[dict[str, float]]) -> None:
         writer.writerows(curve)
 
 
-def save(model: Classifier | ImageClassifier, path: Path) -> None:
+def files_of_run(workdir: Path) -> list[Path]:
+    """The files that a run wrote or read, which no command's output may replace."""
+    folder = workdir if workdir.is_dir() else workdir.parent
+    fields = read_json(folder / CONFIG)
+    # A relative path is from wherever training ran, and the project may have moved since.
+    written = [fields.get(f"data.{name}") for name in ("path", "test_path", "validation_path")]
+    places = Path(), *folder.resolve().parents
+    guessed = [place / path for path in written if isinstance(path, str) for place in places]
+    return [
+        workdir,
+        *(folder / name for name in FILES),
+        *map(Path, fields.get("data.files", ())),
+        *guessed,
+    ]
+
+
+def own_code(config: Any) -> dict[str, Any]:
+    """The arguments that `load` needs for a model that was trained with this config."""
+    return {"scheme": config.projection.scheme, "module": config.model.module}
+
+
+def save(model: Model, path: Path) -> None:
     with atomic_write(path, "wb") as file:
         model_file.write(model, file)
 
 
-def load(workdir: str | os.PathLike[str]) -> Classifier | ImageClassifier:
-    """The model that a run left in `workdir`. The path of a model file works too."""
+def load(workdir: str | os.PathLike[str], *, scheme: Any = None, module: Any = None) -> Any:
+    """The `Model` or `Classifier` that a run left in `workdir`, or that is in a model file.
+
+    Loading runs no code that the file names. So pass the config's `projection.scheme` as `scheme`,
+    or its `model.module` as `module`, if that was your own.
+    """
     path = Path(workdir) / MODEL if Path(workdir).is_dir() else Path(workdir)
     try:
         with path.open("rb") as file:
-            return model_file.read(file, str(path))
+            return model_file.read(file, str(path), {"scheme": scheme, "module": module})
     except OSError as error:
         cause = error.strerror
         if (path.parent / CHECKPOINTS).exists():

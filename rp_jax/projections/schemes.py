@@ -195,17 +195,6 @@ def sparse_jl(key: Array, d: int, k: int, *, nonzeros: int | None = None) -> Pro
     )
 
 
-SPARSE_SCHEMES = ("count_sketch", "sparse_jl", "li")
-"""Those whose weights can be fine-tuned."""
-
-
-def scheme_named(name: str) -> Scheme:
-    """The scheme called `name`."""
-    if not isinstance(name, str) or name not in SCHEMES:
-        raise InputError(f"unknown scheme {name!r}; choose from {', '.join(SCHEMES)}")
-    return SCHEMES[name]
-
-
 def resolve_scheme(scheme: str | Scheme) -> Scheme:
     """The built-in scheme of that name, or else `scheme` itself if it is a function or a class."""
     if isinstance(scheme, str) and scheme in SCHEMES:

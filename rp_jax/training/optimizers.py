@@ -34,6 +34,7 @@ class Optimizer:
         nesterov: Whether SGD's momentum is Nesterov's.
         drops: Epochs at which the rate is divided by ten.
         l2_on_all: Whether `l2` takes in biases and BatchNorm too.
+        weight_decay: Each step also shrinks the weights by this times the rate, as AdamW does.
     """
 
     name: str = "sgd"
@@ -45,6 +46,7 @@ class Optimizer:
     nesterov: bool = False
     drops: tuple[float, ...] = ()
     l2_on_all: bool = False
+    weight_decay: float = 0.0
 
     def at(self, epoch: Array | float) -> optax.GradientTransformation:
         """The update rule at a fractional, possibly traced `epoch`."""
@@ -62,12 +64,15 @@ class Optimizer:
             options = {"initial_accumulator_value": 0.0, "eps": _ADAGRAD_EPSILON}
         make = row_adagrad if self.name == "row_adagrad" else getattr(optax, self.name)
         rule = make(rate, **options)
-        if not self.l2:
-            return rule
-        cost = optax.add_decayed_weights(
-            self.l2, lambda p: jax.tree.map(lambda w: self.l2_on_all or w.ndim > 1, p)
-        )
-        return optax.chain(cost, rule)
+        if self.l2:
+            rule = optax.chain(optax.add_decayed_weights(self.l2, self._is_penalised), rule)
+        if self.weight_decay:
+            shrink = optax.add_decayed_weights(-rate * self.weight_decay, self._is_penalised)
+            rule = optax.chain(rule, shrink)
+        return rule
+
+    def _is_penalised(self, parameters: Any) -> Any:
+        return jax.tree.map(lambda w: self.l2_on_all or w.ndim > 1, parameters)
 
 
 def row_adagrad(learning_rate: Array | float) -> optax.GradientTransformation:

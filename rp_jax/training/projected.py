@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from rp_jax.core.blocks import BLOCK
 from rp_jax.cpu.moments import Moments, moments_of
 from rp_jax.data import cache
 from rp_jax.data.view import View
 from rp_jax.layers import FixedProjection
-from rp_jax.projections.base import BLOCK
 from rp_jax.projections.forms import Scattered
 from rp_jax.projections.project import project
 

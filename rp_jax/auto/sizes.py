@@ -1,0 +1,106 @@
+"""The network's settings for some rows, wherever the config leaves them to the data.
+
+docs/accuracy.md shows what each choice is worth.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from rp_jax.auto.rows import Rows
+from rp_jax.auto.weighting import rows_with_each_feature
+from rp_jax.training.tasks import Classes, Task
+
+_SHORT = 24  # nonzeros in a row, up to which they are columns and not a bag of words
+_LONG = 64  # nonzeros in a row, from which some can be dropped and the rest still say as much
+_FEWEST_ROWS_A_FEATURE = 3  # for it to get a row of the projection
+_MOST_WEIGHTS = 1 << 22
+
+_COMMON = {
+    "projection.optimizer": "row_adagrad",
+    "projection.learning_rate": 0.1,
+    "projection.weight_decay": 0.01,
+    "train.learning_rate": 3e-3,
+    "train.l2": 0.0,
+    "train.weight_decay": 0.0,
+    "train.average": 0.5,
+    "train.epochs": 30,
+    "train.patience": 2,
+}
+_BAGS = {
+    "projection.dim": 32,
+    "projection.relu": True,
+    "projection.pairs": 0,
+    "projection.init_scale": 0.01,
+    "features.dropout": 0.0,
+    "model.hidden": (),
+    "model.input_dropout": 0.3,
+    "model.hidden_dropout": 0.4,
+    "model.skip": 0.75,
+}
+_COLUMNS = {
+    "projection.dim": 64,
+    "projection.relu": False,
+    "projection.pairs": 32,
+    "projection.init_scale": 0.1,
+    "features.dropout": 0.1,
+    "model.hidden": (128,),
+    "model.input_dropout": 0.0,
+    "model.hidden_dropout": 0.1,
+    "model.skip": 0.5,
+}
+# Many rows of few features can support a deeper network, which goes on improving for longer.
+_DEEP = {
+    "projection.dim": 128,
+    "projection.pairs": 0,
+    "projection.weight_decay": 0.0,
+    "features.dropout": 0.0,
+    "model.hidden": (256, 256),
+    "model.hidden_dropout": 0.0,
+    "train.learning_rate": 6e-3,
+    "train.weight_decay": 0.1,
+    "train.average": 0.8,
+    "train.epochs": 60,
+    "train.patience": 4,
+}
+
+COUNT_NETWORK = {"hidden": (128, 64), "input_dropout": 0.0, "hidden_dropout": 0.1}
+"""The layers that turn label counts into outputs."""
+
+
+def embedding_fields(task: Task, rows: Rows, is_counts: bool) -> dict[str, Any]:
+    """The default network's config fields for these rows."""
+    n, length = len(rows), rows.numbered.nnz / len(rows)
+    is_table = rows.bags is not None
+    has_text = is_table and np.mean(rows.bags >= 0) > 0.5  # type: ignore[operator]
+    fields = _COMMON | {"train.batch_size": 32 if n < 1000 else 128 if n < 50_000 else 256}
+    if has_text or (is_counts and not is_table and length > _SHORT):
+        fields |= _BAGS
+        if task.outputs > 2:
+            fields |= {"projection.dim": 128, "features.dropout": 0.5 * (length > _LONG)}
+        if isinstance(task, Classes) and task.outputs > 2:
+            fields["model.skip"] = (
+                0.4  # One class against the rest makes a poor start for a softmax.
+            )
+        return fields
+    fields |= _COLUMNS
+    if n >= max(5000, 50 * rows.features):
+        fields |= _DEEP
+    elif not is_counts and not is_table:
+        fields["features.dropout"] = 0.0  # Measurements do not stand in for one another.
+    if n < 5000:  # An epoch is only a few steps.
+        fields |= {"train.epochs": 100, "train.patience": 6}
+    return fields
+
+
+def frequent_features(rows: Rows, k: int, outputs: int) -> int:
+    """How many features get a row of the projection. They are numbered from the most frequent.
+
+    In half precision their rows take about as much space as four weights for every feature would.
+    """
+    counts = rows_with_each_feature(rows.numbered, rows.features)
+    enough = int(np.sum(counts >= (_FEWEST_ROWS_A_FEATURE if len(rows) >= 1000 else 1)))
+    weights = max(1 << 18, 8 * rows.features) + (2 * outputs * rows.features if outputs > 2 else 0)
+    if rows.bags is not None:
+        weights = _MOST_WEIGHTS
+    return int(max(1, min(enough, min(weights, _MOST_WEIGHTS) // k)))
