@@ -20,9 +20,10 @@ from rp_jax.training.tasks import Classes, Task
 MAX_LINEAR_WEIGHTS = 2**29
 
 _BYTES_A_ROW, _BYTES_AN_ID = 64, (16, 112)  # at the least; without and with linear models
-_CHEAP = 2_000_000  # the work that all folds together may take, in nonzeros
 _MOST_FOLDS = 5
-_FEWEST_HELD_OUT = 20  # rows of the rarer of two classes, for which more folds are worth their work
+_ENOUGH_HELD_OUT = 4000  # rows
+_ENOUGH_OF_A_CLASS = 20  # held-out rows of the rarer of two classes
+_MOST_WORK = 6_000_000  # nonzeros in all folds together, unless a class is rare
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,15 +111,16 @@ def _check_limits(examples: Examples, task: Task, features: int, linear: str) ->
 
 
 def _folds(task: Task, rows: Rows, settings: Settings) -> list[np.ndarray]:
-    """One set of rows to hold out, or where a few would mislead and more are cheap, several."""
-    work = (rows.numbered.nnz + 100 * len(rows)) * max(1, task.outputs / 8)
-    affordable, share = _CHEAP // work, settings.validation_share
-    if isinstance(task, Classes) and task.outputs == 1:
-        rarer = np.bincount(rows.targets, minlength=2).min()
-        if rarer * max(share, affordable / _MOST_FOLDS) < _FEWEST_HELD_OUT:
-            affordable = 30 * _CHEAP // work
-    count = int(np.clip(affordable, 1, _MOST_FOLDS)) if settings.refit else 1
-    share = (
-        max(share, 1 / _MOST_FOLDS) if count > 1 or len(rows) < 10_000 * settings.refit else share
-    )
+    """One set of rows to hold out, or where so few would mislead, up to five fifths in turn."""
+    share, count = settings.validation_share, 1
+    if settings.refit:
+        held, most_work = len(rows) * max(1, task.outputs / 4) / _ENOUGH_HELD_OUT, _MOST_WORK
+        if isinstance(task, Classes) and task.outputs == 1:
+            rarer = np.bincount(rows.targets, minlength=2).min() / _ENOUGH_OF_A_CLASS
+            if rarer < held:
+                held, most_work = rarer, 10 * _MOST_WORK
+        if held * share < 1:  # `held` is how many times enough all rows would be.
+            share = max(share, 1 / _MOST_FOLDS)
+            affordable = max(1, most_work // rows.numbered.nnz)
+            count = min(max(1, round(1 / (held * share))), affordable, _MOST_FOLDS)
     return validation_folds(task.strata(rows.targets), rows.groups, share, count, settings.seed)

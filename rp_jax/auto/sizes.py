@@ -14,6 +14,8 @@ from rp_jax.training.tasks import Classes, Task
 _SHORT = 24  # nonzeros in a row, up to which they are columns and not a bag of words
 _LONG = 64  # nonzeros in a row, from which some can be dropped and the rest still say as much
 _FEWEST_ROWS_A_FEATURE = 3  # for it to get a row of the projection
+_LARGE = 500_000  # nonzeros
+_PATIENCE_NONZEROS = 2_000_000  # that may be trained on without progress
 _MOST_WEIGHTS = 1 << 22
 
 _COMMON = {
@@ -24,11 +26,9 @@ _COMMON = {
     "train.l2": 0.0,
     "train.weight_decay": 0.0,
     "train.average": 0.5,
-    "train.epochs": 30,
-    "train.patience": 2,
+    "train.epochs": 60,
 }
 _BAGS = {
-    "projection.dim": 32,
     "projection.relu": True,
     "projection.pairs": 0,
     "projection.init_scale": 0.01,
@@ -36,7 +36,7 @@ _BAGS = {
     "model.hidden": (),
     "model.input_dropout": 0.3,
     "model.hidden_dropout": 0.4,
-    "model.skip": 0.75,
+    "model.skip": 0.9,
 }
 _COLUMNS = {
     "projection.dim": 64,
@@ -60,8 +60,6 @@ _DEEP = {
     "train.learning_rate": 6e-3,
     "train.weight_decay": 0.1,
     "train.average": 0.8,
-    "train.epochs": 60,
-    "train.patience": 4,
 }
 
 COUNT_NETWORK = {"hidden": (128, 64), "input_dropout": 0.0, "hidden_dropout": 0.1}
@@ -74,8 +72,11 @@ def embedding_fields(task: Task, rows: Rows, is_counts: bool) -> dict[str, Any]:
     is_table = rows.bags is not None
     has_text = is_table and np.mean(rows.bags >= 0) > 0.5  # type: ignore[operator]
     fields = _COMMON | {"train.batch_size": 32 if n < 1000 else 128 if n < 50_000 else 256}
+    # The loss can stand still for a while before features begin to meet. Wait longer where epochs
+    # are cheap.
+    fields["train.patience"] = int(np.clip(_PATIENCE_NONZEROS // rows.numbered.nnz, 2, 12))
     if has_text or (is_counts and not is_table and length > _SHORT):
-        fields |= _BAGS
+        fields |= _BAGS | {"projection.dim": 64 if rows.numbered.nnz < _LARGE else 32}
         if task.outputs > 2:
             fields |= {"projection.dim": 128, "features.dropout": 0.5 * (length > _LONG)}
         if isinstance(task, Classes) and task.outputs > 2:
@@ -88,8 +89,6 @@ def embedding_fields(task: Task, rows: Rows, is_counts: bool) -> dict[str, Any]:
         fields |= _DEEP
     elif not is_counts and not is_table:
         fields["features.dropout"] = 0.0  # Measurements do not stand in for one another.
-    if n < 5000:  # An epoch is only a few steps.
-        fields |= {"train.epochs": 100, "train.patience": 6}
     return fields
 
 

@@ -22,7 +22,7 @@ Draw = Callable[[tuple[int, ...], float], Array]
 """From a shape and a standard deviation to normal weights."""
 
 _PAIR_GAIN = 4.0  # Products of small weights are smaller still.
-_CELLS_A_NONZERO = 40  # up to which a batch is quicker written out as a dense matrix
+_CELLS_A_NONZERO = 8  # up to which a batch is quicker written out as a dense matrix
 
 
 class _Dense(nnx.Module):

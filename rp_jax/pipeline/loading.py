@@ -20,7 +20,9 @@ _PARTS = "train", "test", "validation"
 def load_data(config: ConfigDict) -> Dataset:
     data, as_images = config.data, config.model.kind != "projection"
     if data.source:
-        return _from_source(data.source(), as_images)
+        return _from_source(
+            data.source(), getattr(data.source, "__name__", "data.source"), as_images
+        )
     if data.name != "file" or as_images:
         names = "path", "mirror", "train_days", "test_path", "validation_path"
         options = {name: data[name] for name in names}
@@ -58,7 +60,7 @@ def examples_of(
     return Examples(View(rows), y, name, groups, width)
 
 
-def _from_source(parts: Any, as_images: bool) -> Dataset:
+def _from_source(parts: Any, source: str, as_images: bool) -> Dataset:
     """`parts` is `(X, y)`, or a mapping from "train", "test" and "validation" to such pairs."""
     parts = parts if isinstance(parts, Mapping) else {"train": parts}
     is_pairs = all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in parts.values())
@@ -73,7 +75,7 @@ def _from_source(parts: Any, as_images: bool) -> Dataset:
     def read(part: str) -> Any:
         if part not in parts:
             return None
-        (X, y), name = parts[part], f"data.source ({part})"
+        (X, y), name = parts[part], f"{source} ({part})"
         if as_images:
             return Examples.of_images(np.asarray(X), np.asarray(y), name)
         return examples_of(X, y, name, schema=schema)
