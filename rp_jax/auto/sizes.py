@@ -13,7 +13,6 @@ from rp_jax.training.tasks import Classes, Task
 
 _SHORT = 24  # nonzeros in a row, up to which they are columns and not a bag of words
 _LONG = 64  # nonzeros in a row, from which some can be dropped and the rest still say as much
-_FEWEST_ROWS_A_FEATURE = 3  # for it to get a row of the projection
 _LARGE = 500_000  # nonzeros
 _PATIENCE_NONZEROS = 2_000_000  # that may be trained on without progress
 _MOST_WEIGHTS = 1 << 22
@@ -98,7 +97,9 @@ def frequent_features(rows: Rows, k: int, outputs: int) -> int:
     In half precision their rows take about as much space as four weights for every feature would.
     """
     counts = rows_with_each_feature(rows.numbered, rows.features)
-    enough = int(np.sum(counts >= (_FEWEST_ROWS_A_FEATURE if len(rows) >= 1000 else 1)))
+    # A network learns rows by heart from features that few rows have.
+    fewest = np.clip(len(rows) / 10_000, 3, 20) if len(rows) >= 1000 else 1
+    enough = int(np.sum(counts >= fewest))
     weights = max(1 << 18, 8 * rows.features) + (2 * outputs * rows.features if outputs > 2 else 0)
     if rows.bags is not None:
         weights = _MOST_WEIGHTS

@@ -5,13 +5,16 @@ loss. Without the hinge it is ridge regression. Each SIMD lane solves a problem 
 pass over the rows serves sixteen combinations of output and C.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from rp_jax.core.sparse import Csr
-from rp_jax.cpu.lanes import LANES, count, fma, load, splat, store
+from rp_jax.cpu import lanes
+from rp_jax.cpu.lanes import LANES, inline
 from rp_jax.cpu.runtime import aligned_empty, cpu_kernel, raise_if_cancelled
 from rp_jax.data.cache import scratch
 from rp_jax.data.view import View
@@ -23,49 +26,96 @@ _CHEAP = 10**7  # nonzeros visited; small inputs may take more passes, up to thi
 _ROWS_AT_ONCE = 1 << 16
 
 
-@cpu_kernel
-def _descend(
-    X: Csr,
-    rows: np.ndarray,
-    is_whole: bool,
-    goals: np.ndarray,
-    has_hinge: bool,
-    weight: np.ndarray,
-    C: np.ndarray,
-    alpha: np.ndarray,
-    w: np.ndarray,
-    tolerance: float,
-) -> int:
-    """A pass over `rows`. Returns how many gradients were not yet small.
+class _Problems(NamedTuple):
+    """Some problems on the same rows.
 
-    `X` holds just those rows, in order, unless it `is_whole`. `goals` are `[n, LANES]`: ±1 for an
-    SVM, with 0 for unknown. `alpha` has the goal's sign. The last row of `w` is the bias.
+    Attributes:
+        goals: Flat `[n, problems]`. For an SVM they are ±1, with 0 for unknown.
+        has_hinge: Whether they are SVMs, and not ridge regressions.
+        weight: `[n]`, of each row.
+        C: `[problems]`.
+        tolerance: The size below which a gradient counts as zero.
     """
-    bias_at, unsettled = (len(w) - 1) * LANES, 0
-    half_over_C = splat(np.float32(0.5)) / load(C, 0)
-    for i, row in enumerate(rows):
-        at = row if is_whole else i
-        ids = X.ids[X.indptr[at] : X.indptr[at + 1]]
-        values = X.values[X.indptr[at] : X.indptr[at + 1]]
-        score, square = load(w, bias_at), np.float32(1)
-        for j in range(len(ids)):
-            score = fma(splat(values[j]), load(w, ids[j] * LANES), score)
-            square += values[j] * values[j]
-        goal, old = load(goals, row * LANES), load(alpha, row * LANES)
-        ridge = half_over_C / weight[row]
-        curvature = ridge + square
-        new = old + (goal - score - ridge * old) / curvature
-        if has_hinge:
-            new = jnp.where(new * goal > 0.0, new, 0.0)
-        change = new - old
-        if count(change == 0.0) == LANES:
-            continue
-        unsettled += count(change * change * curvature * curvature > tolerance**2)
-        store(alpha, row * LANES, new)
-        store(w, bias_at, load(w, bias_at) + change)
-        for j in range(len(ids)):
-            store(w, ids[j] * LANES, fma(splat(values[j]), change, load(w, ids[j] * LANES)))
-    return unsettled
+
+    goals: np.ndarray
+    has_hinge: bool
+    weight: np.ndarray
+    C: np.ndarray
+    tolerance: float
+
+
+@inline
+def _load_one(array: np.ndarray, at: int) -> Any:
+    return array[np.uintp(at)]
+
+
+@inline
+def _store_one(array: np.ndarray, at: int, x: Any) -> None:
+    array[np.uintp(at)] = x
+
+
+@inline
+def _same(x: Any) -> Any:
+    return x
+
+
+@inline
+def _choose_one(condition: bool, x: Any, otherwise: Any) -> Any:
+    return x if condition else np.float32(otherwise)
+
+
+@inline
+def _count_one(condition: bool) -> int:
+    return int(condition)
+
+
+@functools.cache
+def _descent(width: int) -> Any:
+    """The kernel for `width` problems at once, which is `LANES` or 1.
+
+    One problem's weights take a sixteenth of the memory, and so stay in the cache.
+    """
+    operations = lanes.load, lanes.store, lanes.splat, jnp.where, lanes.count
+    if width == 1:
+        operations = _load_one, _store_one, _same, _choose_one, _count_one  # type: ignore[assignment]
+    load, store, splat, where, count = operations
+
+    def descend(
+        X: Csr, rows: np.ndarray, is_whole: bool, problems: _Problems, alpha: Any, w: Any
+    ) -> int:
+        """A pass over `rows`. Returns how many gradients were not yet small.
+
+        `X` holds just those rows, in order, unless it `is_whole`. `alpha` and `w` are flat, with
+        `width` numbers for each row or feature. `alpha` has the goal's sign, and `w` ends with the
+        bias.
+        """
+        bias_at, unsettled = len(w) - width, 0
+        half_over_C = splat(np.float32(0.5)) / load(problems.C, 0)
+        for i, row in enumerate(rows):
+            at = row if is_whole else i
+            ids = X.ids[X.indptr[at] : X.indptr[at + 1]]
+            values = X.values[X.indptr[at] : X.indptr[at + 1]]
+            score, square = load(w, bias_at), np.float32(1)
+            for j in range(len(ids)):
+                score = score + splat(values[j]) * load(w, ids[j] * width)
+                square += values[j] * values[j]
+            goal, old = load(problems.goals, row * width), load(alpha, row * width)
+            ridge = half_over_C / problems.weight[row]
+            curvature = ridge + square
+            new = old + (goal - score - ridge * old) / curvature
+            if problems.has_hinge:
+                new = where(new * goal > 0.0, new, 0.0)
+            change = new - old
+            if count(change == 0.0) == width:
+                continue
+            unsettled += count(change * change * curvature * curvature > problems.tolerance**2)
+            store(alpha, row * width, new)
+            store(w, bias_at, load(w, bias_at) + change)
+            for j in range(len(ids)):
+                store(w, ids[j] * width, load(w, ids[j] * width) + splat(values[j]) * change)
+        return unsettled
+
+    return cpu_kernel(descend)
 
 
 def solve(
@@ -87,30 +137,34 @@ def solve(
         `[d + 1, problems]` weights with the biases last. Joined, they run by C, then by output.
     """
     values, outputs = np.repeat(C, task.outputs), np.tile(np.arange(task.outputs), len(C))
-    has_hinge, goals = not isinstance(task, Number), scratch((len(X), LANES))
-    for start in range(0, len(values), LANES):
-        lanes = np.minimum(np.arange(start, start + LANES), len(values) - 1)
+    width, has_hinge = 1 if len(values) == 1 else LANES, not isinstance(task, Number)
+    goals = scratch((len(X), width))
+    for start in range(0, len(values), width):
+        chosen = np.minimum(np.arange(start, start + width), len(values) - 1)
         for row in range(0, len(X), _ROWS_AT_ONCE):
-            block = task.as_columns(targets[row : row + _ROWS_AT_ONCE], outputs[lanes])
+            block = task.as_columns(targets[row : row + _ROWS_AT_ONCE], outputs[chosen])
             goals[row : row + _ROWS_AT_ONCE] = np.nan_to_num(2 * block - 1) if has_hinge else block
-        w = _solve_lanes(X, goals, has_hinge, weight, values[lanes].astype(np.float32), d)
+        costs = values[chosen].astype(np.float32)
+        w = _solve_together(X, _Problems(goals.ravel(), has_hinge, weight, costs, _TOLERANCE), d)
         yield w[:, : len(values) - start]
 
 
-def _solve_lanes(
-    X: View, goals: np.ndarray, has_hinge: bool, weight: np.ndarray, C: np.ndarray, d: int
-) -> np.ndarray:
-    alpha, w = scratch((len(X), LANES)), aligned_empty((d + 1, LANES), np.dtype(np.float32))
+def _solve_together(X: View, problems: _Problems, d: int) -> np.ndarray:
+    """`[d + 1, problems]` weights."""
+    width = len(problems.C)
+    alpha, w = scratch((len(X), width)), aligned_empty((d + 1, width), np.dtype(np.float32))
     w[:] = 0
-    rng, whole = np.random.default_rng(0), None if X.is_large else X.whole()
+    rng, whole, descend = (
+        np.random.default_rng(0),
+        None if X.is_large else X.whole(),
+        _descent(width),
+    )
     for _ in range(max(_MOST_PASSES, min(1000, _CHEAP // (X.nnz + 20 * len(X))))):
         order, unsettled = rng.permutation(len(X)), 0
         for rows, block in X.blocks(order) if whole is None else [(order, whole)]:
             raise_if_cancelled()
-            unsettled += _descend(
-                block, rows, whole is not None, goals, has_hinge, weight, C, alpha, w, _TOLERANCE
-            )
-        if unsettled <= len(X) * LANES // 200:
+            unsettled += descend(block, rows, whole is not None, problems, alpha.ravel(), w.ravel())
+        if unsettled <= len(X) * width // 200:
             break
     return w
 
