@@ -57,7 +57,7 @@ def _without_effect(config: ConfigDict) -> Iterator[tuple[str, str]]:
     if kind == "resnet":
         yield _LAYERS, "on a ResNet"
     else:
-        yield "model.depth model.drop model.augment model.dtype", "except on a ResNet"
+        yield "model.depth model.drop model.augment model.dtype init.seed", "except on a ResNet"
     if kind != "dbn":
         yield "model.visible", "except on model.kind=dbn"
     if config.model.module:

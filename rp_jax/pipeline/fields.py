@@ -128,6 +128,7 @@ FIELDS = {
     "projection.update_share": Field(1.0, _between(0, 1)),
     "init.scheme": Field("he", _one_of("he", *SCHEMES), takes_code=True),
     "init.gamma": Field(0.0, _NOT_NEGATIVE),
+    "init.seed": Field(-1, _between(-1, 2**31 - 1)),
     "model.kind": Field("projection", _one_of("projection", "resnet", "dbn")),
     "model.module": Field(None, _ANY, takes_code=True),
     "model.skip": Field(0.0, _between(0, 1), follows_data=True),

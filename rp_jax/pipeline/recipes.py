@@ -59,6 +59,7 @@ def recipe_of(
     recipe = Recipe(
         architecture=_architecture(config, d, is_default=bool(suggested)),
         kernel_init=_kernel_init(config, rows),
+        init_seed=None if config.init.seed < 0 else config.init.seed,
         loss=t.loss,
         feature_dropout=config.features.dropout if p.mode == "finetuned" else 0.0,
         skip=config.model.skip,

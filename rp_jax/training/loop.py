@@ -18,6 +18,7 @@ from rp_jax.training.named_arrays import restore_tree
 from rp_jax.training.objectives import Objective
 from rp_jax.training.optimizers import Schedule
 from rp_jax.training.run_state import History, Metrics, Run
+from rp_jax.training.side_by_side import RunsSideBySide
 from rp_jax.training.step import begin
 
 __all__ = ["History", "Metrics", "fit", "is_finished"]
@@ -45,6 +46,7 @@ def fit(
     label: str | None = None,
     stage: Stage | None = None,
     diverged: str = _DIVERGED,
+    is_side_by_side: bool = False,
 ) -> History:
     """Trains `model` in place, on all devices.
 
@@ -67,6 +69,8 @@ def fit(
         label: The progress bar's title, or `None` for silence.
         stage: Where to keep checkpoints and TensorBoard's files, and to resume from.
         diverged: The error for a loss that is not finite, with a place for the epoch.
+        is_side_by_side: Whether `model` is several, from `side_by_side.stacked`. `objective` and
+            `validate` still take one. They all run every epoch, so `patience` must be zero.
     """
     check_not_forked()
     stage = stage or Stage()
@@ -83,8 +87,10 @@ def fit(
         steps_per_epoch=len(batches),
         seed=seed,
         is_lazy=is_lazy,
+        is_side_by_side=is_side_by_side,
     )
-    run = Run(setup, state, stage, saved, len(batches), average, diverged)
+    kind = RunsSideBySide if is_side_by_side else Run
+    run = kind(setup, state, stage, saved, len(batches), average, diverged)
     del state, saved
     at, total, logged = run.at, epochs * len(batches), stage.clock()
     hidden = True if label is None else None  # tqdm takes None to mean "unless on a terminal"

@@ -74,8 +74,8 @@ class Run:
             if saved.get("average"):
                 parameters = nnx.state(setup.model(state), nnx.Param)
                 self._average = restore_tree(parameters, saved["average"])
-        self._shown = self.at.batch, float(state.loss)
         self.state = devices.replicated(state)
+        self._shown = self.at.batch, self._loss()
         self.pauses, self._curves = PauseSchedule(stage), CurveWriter(stage, self.steps)
         self._is_saved = bool(saved)
         self._started = stage.clock() - saved.get("seconds", 0)
@@ -115,7 +115,7 @@ class Run:
                 self.pause()
 
     def pause(self, *, is_long: bool = False) -> None:
-        loss, (batch, before) = float(devices.local(self.state.loss)), self._shown
+        loss, (batch, before) = self._loss(), self._shown
         self._check([loss])
         if (count := self.at.batch - batch) >= _SHOWN_EVERY:
             self._curves.write(self.steps, {"batch_loss": (loss - before) / count})
@@ -132,15 +132,15 @@ class Run:
 
     def end_epoch(self, validate: Callable[[Any], Metrics] | None) -> Metrics:
         self.pause(is_long=validate is not None)
-        metrics = {"train_loss": float(devices.local(self.state.loss)) / self._batches}
         if self._decay:
             self._update_average(self._decay)
-        metrics |= validate(self.model()) if validate else {}
+        metrics = self._measure(validate)
         self._check(list(metrics.values()))
         self._curves.write(self.steps, metrics)
         metrics = {"epoch": self.at.epoch} | metrics
         self.at.curve.append(metrics | {"seconds": self._stage.clock() - self._started})
-        self.state = self.state._replace(loss=devices.replicated(jax.device_put(np.float32(0))))
+        no_loss = jax.device_put(np.zeros(self.state.loss.shape, np.float32))
+        self.state = self.state._replace(loss=devices.replicated(no_loss))
         self.at.epoch, self.at.batch, self._shown = self.at.epoch + 1, 0, (0, 0.0)
         return metrics
 
@@ -157,6 +157,14 @@ class Run:
         if self._is_saved or self.pauses.has_unsaved_work:
             self._stage.save({"weights": arrays_by_path(weights), "history": history})
         return weights, history
+
+    def _loss(self) -> float:
+        """The sum of the batches' losses in this epoch so far."""
+        return float(devices.local(self.state.loss))
+
+    def _measure(self, validate: Callable[[Any], Metrics] | None) -> Metrics:
+        metrics = {"train_loss": self._loss() / self._batches}
+        return metrics | (validate(self.model()) if validate else {})
 
     def _save(self) -> None:
         state = devices.local(self.state._replace(gradient=None))

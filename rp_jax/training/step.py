@@ -56,6 +56,12 @@ class State(NamedTuple):
     loss: Array
 
 
+# Which parts of the state have a first axis of runs, when several are trained side by side.
+_RUN_AXES: Any = State._make(
+    None if name in ("seed", "step", "epochs_per_step") else 0 for name in State._fields
+)
+
+
 class Setup(NamedTuple):
     """All that stays the same. It is the step's static argument, so equal ones compile once."""
 
@@ -64,6 +70,7 @@ class Setup(NamedTuple):
     optimizer: Schedule
     sparse_optimizer: Schedule | None
     is_lazy: bool
+    is_side_by_side: bool = False
 
     def model(self, state: State) -> Any:
         return nnx.merge(self.graph, state.sparse.weights, state.dense.weights, state.rest)
@@ -84,18 +91,22 @@ def begin(
     steps_per_epoch: int,
     seed: int,
     is_lazy: bool = True,
+    is_side_by_side: bool = False,
 ) -> tuple[Setup, State]:
     """Splits `model` once. The state takes over its arrays, and `step` overwrites them."""
     check_not_forked()
     nnx.pop(model, nnx.Intermediate)  # What `sow` kept of earlier calls.
     apart = nnx.Nothing() if sparse_optimizer is None else SparseParam
     graph, *weights = nnx.split(model, apart, nnx.Param, ...)
-    setup = Setup(graph, objective, optimizer, sparse_optimizer, is_lazy)
+    setup = Setup(graph, objective, optimizer, sparse_optimizer, is_lazy, is_side_by_side)
     return setup, _first_state(setup, weights, np.uint32(seed), 1 / steps_per_epoch)
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _first_state(setup: Setup, weights: Any, seed: Array, epochs_per_step: float) -> State:
+    if setup.is_side_by_side:
+        of_one_run = functools.partial(_first_state, setup._replace(is_side_by_side=False))
+        return jax.vmap(of_one_run, (0, None, None), _RUN_AXES)(weights, seed, epochs_per_step)
     sparse, dense, rest = weights
     sparse_state = setup.sparse_optimizer.at(0.0).init(sparse) if setup.sparse_optimizer else ()
     return State(
@@ -113,9 +124,14 @@ def _first_state(setup: Setup, weights: Any, seed: Array, epochs_per_step: float
 @functools.partial(jax.jit, static_argnums=(0, 3), donate_argnums=1)
 def step(setup: Setup, state: State, batch: Batch, update_sparse: bool) -> State:
     """Takes one step on all devices, with a batch that the hosts have divided among them."""
-    return devices.keep_whole(
-        step_on_whole_batch(setup, state, join_host_shares(batch), update_sparse)
-    )
+    batch = join_host_shares(batch)
+
+    def of_one_run(state: State) -> State:
+        return step_on_whole_batch(setup, state, batch, update_sparse)
+
+    if setup.is_side_by_side:
+        return devices.keep_whole(jax.vmap(of_one_run, (_RUN_AXES,), _RUN_AXES)(state))
+    return devices.keep_whole(of_one_run(state))
 
 
 def step_on_whole_batch(setup: Setup, state: State, batch: Batch, update_sparse: bool) -> State:

@@ -39,6 +39,7 @@ class Recipe:
     seed: int
     verbose: bool
     kernel_init: Any = None
+    init_seed: int | None = None
     loss: Callable[[Array, Array], Array] | None = None
     feature_dropout: float = 0.0
     skip: float = 0.0
@@ -97,6 +98,8 @@ class NetworkTrainer:
         shape: Of one row: `(d,)`, or an image's.
     """
 
+    is_side_by_side = False
+
     def __init__(self, task: Task, recipe: Recipe, shape: tuple[int, ...]) -> None:
         self.task, self.recipe, self.shape = task, recipe, shape
         self._first_batches: Batches | None = None
@@ -134,12 +137,7 @@ class NetworkTrainer:
             label: The progress bar's title.
         """
         recipe, task, d = self.recipe, self.task, self.shape[0]
-        network = recipe.architecture.build(
-            self.shape, task.outputs, recipe.seed, recipe.kernel_init
-        )
-        recipe.architecture.adapt(
-            network, training.X, task.constant_outputs(training.targets, training.weight)
-        )
+        network = self._fresh_network(recipe, training)
         X, *held_inputs = _inputs(network, [training.X, *(side.X for side in held)], stage)
 
         def held_outputs(network: nnx.Module) -> list[np.ndarray]:
@@ -192,9 +190,21 @@ class NetworkTrainer:
             seed=recipe.seed,
             label=label if recipe.verbose else None,
             stage=stage / "network",
+            is_side_by_side=self.is_side_by_side,
         )
-        recipe.architecture.finish(network)
-        return TrainedNetwork(network, history, held_outputs(network))
+        return TrainedNetwork(network, history, held_outputs(self._finished(network, history)))
+
+    def _fresh_network(self, recipe: Recipe, training: Side) -> Any:
+        seed = recipe.seed if recipe.init_seed is None else recipe.init_seed
+        network = recipe.architecture.build(self.shape, self.task.outputs, seed, recipe.kernel_init)
+        constant_outputs = self.task.constant_outputs(training.targets, training.weight)
+        recipe.architecture.adapt(network, training.X, constant_outputs)
+        return network
+
+    def _finished(self, network: Any, history: History) -> Any:
+        """The network that gives the held rows' outputs."""
+        self.recipe.architecture.finish(network)
+        return network
 
 
 def _inputs(network: Any, sources: list[Any], stage: Stage) -> list[Any]:
