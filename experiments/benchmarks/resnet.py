@@ -24,7 +24,9 @@ IMAGES = np.random.default_rng(0).standard_normal((128, 32, 32, 3), np.float32)
 LABELS = np.arange(128) % 10
 
 
-def _our_steps(steps: int = STEPS, runs: int = 1, size: int = 128, **options: Any) -> Callable[[], Any]:
+def _our_steps(
+    steps: int = STEPS, runs: int = 1, size: int = 128, **options: Any
+) -> Callable[[], Any]:
     """Steps as the loop takes them: on images that stay on the device, and many in one call."""
     options = {"depth": DEPTH} | options
     networks = [
@@ -99,7 +101,8 @@ def _side_by_side() -> Iterator[Row]:
     """At the paper's depth on an accelerator. A CPU gets a shallow network and a small batch."""
     depth, steps, size = (8, 1, 8) if jax.default_backend() == "cpu" else (110, STEPS, 128)
     together, alone = (
-        _a_step(_our_steps(steps, runs, size, depth=depth, augment=True), steps) for runs in (RUNS, 1)
+        _a_step(_our_steps(steps, runs, size, depth=depth, augment=True), steps)
+        for runs in (RUNS, 1)
     )
     case = f"one step of {RUNS} runs side by side, depth {depth}, batches of {size}"
     yield Row(case, together, "ours, one after another", RUNS * alone)

@@ -66,7 +66,8 @@ class RunsSideBySide(Run):
         return float(finite.mean(dtype=float)) if finite.size else np.nan
 
     def _measure(self, validate: Callable[[Any], Metrics] | None) -> Metrics:
-        losses, metrics = devices.local(self.state.loss).tolist(), {}
+        losses = devices.local(self.state.loss).tolist()
+        metrics: Metrics = {}
         for run, network in enumerate(unstacked(self.model())):
             found = {"train_loss": losses[run] / self._batches}
             learned = jax.device_get(nnx.state(network, nnx.Any(nnx.Param, nnx.BatchStat)))
