@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 import rp_jax as rp
 from experiments import records
 from rp_jax.pipeline.config import flattened, from_file, result_fields, updated
+from rp_jax.pipeline.migrations import identifying_fields
 from rp_jax.sweep import Cell, Result, selected, sweep
 from rp_jax.system.files import atomic_write
 from rp_jax.system.terminal import short_errors
@@ -136,7 +137,7 @@ def shipped(name: str, changes: Mapping[str, Any] | None = None) -> ConfigDict:
 
 def settings_of(config: ConfigDict) -> dict[str, Any]:
     """The fields that a result depends on."""
-    return result_fields(flattened(config))
+    return identifying_fields(result_fields(flattened(config)))
 
 
 def training(name: str, config: ConfigDict) -> Cell:

@@ -15,7 +15,8 @@ from pathlib import Path
 from experiments.common import Experiment, parser, run_script, training
 from experiments.tables import markdown, mean_with_interval
 from rp_jax.core.errors import InputError
-from rp_jax.pipeline.config import flattened, from_file, validated, with_flags
+from rp_jax.pipeline.config import as_json, flattened, from_file, validated, with_flags
+from rp_jax.pipeline.effects import without_leftovers
 from rp_jax.sweep import Cell, Result
 
 _METRICS = {  # with each one's title, factor and digits
@@ -31,10 +32,11 @@ def _label(values: Mapping[str, str]) -> str:
 
 def _cell(file: str, flags: Sequence[str], values: Mapping[str, str]) -> Cell:
     own_flags = [f"--config.{field}={value}" for field, value in values.items()]
-    config = validated(with_flags(from_file(file), [*flags, *own_flags]))
+    base = from_file(file)
+    config = validated(without_leftovers(with_flags(base, [*flags, *own_flags]), base))
     name = urllib.parse.quote(_label(values), safe="=,()")  # A value may be a path.
     # The paths count too, or another file of rows would get this one's results.
-    return training(name, config)._replace(settings=flattened(config) | {"verbose": None})
+    return training(name, config)._replace(settings=as_json(flattened(config)) | {"verbose": None})
 
 
 def _summary(runs: Sequence[Result]) -> list[str]:

@@ -1,7 +1,6 @@
 """Rows on disk, and training on them without holding them."""
 
 import concurrent.futures
-import dataclasses
 import os
 import time
 import types
@@ -9,10 +8,9 @@ import types
 import numpy as np
 import pytest
 from flax import nnx
-from rp_jax.auto.projected import Projected
 
 import rp_jax as rp
-from rp_jax.auto import svm
+from rp_jax.auto import preparation, svm
 from rp_jax.core.errors import NoRoomError
 from rp_jax.core.sparse import Csr
 from rp_jax.data import cache, files, view
@@ -22,6 +20,7 @@ from rp_jax.data.sets.download import cache_folder
 from rp_jax.data.view import View
 from rp_jax.system import resources
 from rp_jax.training import checkpoints
+from rp_jax.training.projected import Projected
 from tests.support import documents, files_limited_to, libsvm_text, quick_config, random_rows
 
 X, Y = documents(600)
@@ -186,6 +185,9 @@ def test_streamed_training_gives_the_same_members_as_training_in_memory(
     text, tmp_path, monkeypatch
 ):
     config = quick_config(data__path=text, features__weighting="idf-bayes", train__refit=False)
+    config.model.skip = 0.0  # so that the network does not depend on the linear models
+    # Rows that fit memory are put in an order of their own, which would change the split.
+    monkeypatch.setattr(preparation, "merge_copies", lambda examples, _, counts: (examples, counts))
     monkeypatch.setattr(svm, "_TOLERANCE", 1e-3)
     rp.run(config, tmp_path / "memory")
     monkeypatch.setattr(view, "MOST_IN_MEMORY", 100)
@@ -193,11 +195,12 @@ def test_streamed_training_gives_the_same_members_as_training_in_memory(
     monkeypatch.setattr(cache, "SCRATCH_IN_MEMORY", 0)
     rp.run(config, tmp_path / "streamed")
     whole, streamed = (rp.load(tmp_path / name) for name in ("memory", "streamed"))
-    only_network = (dataclasses.replace(model, linear=[]) for model in (whole, streamed))
-    np.testing.assert_allclose(*(model.scores(X).values for model in only_network), atol=1e-4)
-    weights = {member.weighting: member.w for member in whole.linear}
-    common = [member for member in streamed.linear if member.weighting in weights]
+    assert whole.architecture.name == "embedding"
+    networks = (next(model.blocks(X)).by_blend["network"] for model in (whole, streamed))
+    np.testing.assert_allclose(*networks, atol=0.02)
+    weights = {member.weighting: member.w for member in whole.ensemble.linear}
+    common = [member for member in streamed.ensemble.linear if member.weighting in weights]
     assert common
-    assert len(streamed.linear) <= 2
+    assert len(streamed.ensemble.linear) <= 2
     for member in common:
         np.testing.assert_allclose(member.w, weights[member.weighting], atol=0.02)

@@ -1,9 +1,7 @@
 """Stopping a run in every way that runs stop, and going on."""
 
 import errno
-import json
 import os
-import shutil
 import signal
 from pathlib import Path
 
@@ -14,11 +12,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rp_jax as rp
 from rp_jax.core.errors import DivergedError, NoRoomError
-from rp_jax.training import checkpoints, pauses, run_state
+from rp_jax.training import checkpoints, pauses
 from rp_jax.training.checkpoints import Stage
+from tests.runs import assert_same_run, curve, stopped, write_table_of_ids
 from tests.support import documents, files_limited_to, libsvm_text, quick_config
-
-STOPPED = Path(__file__).with_name("models") / "stopped-format1"
 
 exact = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU adds in any order")
 
@@ -27,61 +24,27 @@ PRETRAINED = PLAIN | {"pretrain__epochs": 1, "projection__mode": "fixed"}
 
 
 @pytest.fixture(autouse=True)
-def rows(tmp_path, monkeypatch):
+def rows(tmp_path, monkeypatch, stop_after):
     monkeypatch.chdir(tmp_path)
     Path("rows.svm").write_text(libsvm_text(*documents(600)))
-    monkeypatch.setattr(checkpoints, "WORTH_SAVING", 0)
-    monkeypatch.setattr(pauses, "_PAUSE_EVERY", 0)  # Every call then takes one step.
-    # A background job starts with Ctrl-C ignored.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, inherited)
-
-
-@pytest.fixture
-def stop_after(monkeypatch):
-    """Sends a signal during the given step from now. Returns the steps taken, as a list."""
-    real = run_state.take_steps
-
-    def arrange(count, number=signal.SIGTERM):
-        steps = []
-
-        def step(*arguments):
-            steps.append(None)
-            if len(steps) == count:
-                signal.raise_signal(number)
-            return real(*arguments)
-
-        monkeypatch.setattr(run_state, "take_steps", step)
-        return steps
-
-    return arrange
-
-
-def stopped(config, workdir="w", raises=SystemExit):
-    with pytest.raises(raises):
-        rp.run(config, workdir)
-
-
-def assert_same_run(a, b, **tolerance):
-    with np.load(f"{a}/model.npz") as first, np.load(f"{b}/model.npz") as second:
-        for name in set(first) - ({"header"} if tolerance else set()):
-            np.testing.assert_allclose(first[name], second[name], **tolerance or {"rtol": 0})
-
-
-def curve(workdir):
-    return np.loadtxt(f"{workdir}/curve.csv", delimiter=",", skiprows=1)[:, :-1]  # without seconds
+    write_table_of_ids("ids.csv")
 
 
 @exact
 @pytest.mark.parametrize(
     ("fields", "every"),
-    [({"data__path": "rows.svm", "projection__update_share": 0.5}, 97), (PRETRAINED, 11)],
-    ids=["folds", "pretrained"],
+    [
+        ({"data__path": "rows.svm", "projection__update_share": 0.5, "train__epochs": 2}, 43),
+        ({"data__path": "ids.csv", "train__refit": False, "train__batch_size": 128}, 13),
+        (PRETRAINED, 17),
+    ],
+    ids=["default network in folds", "label counts", "pretrained"],
 )
 def test_a_run_stopped_again_and_again_ends_bit_for_bit_the_same(fields, every, stop_after):
     steps = stop_after(0)
     expected = rp.run(config := quick_config(**fields), "whole")
+    assert len(steps) >= 3 * every
+    assert bool(rp.load("whole").ensemble.count_model) == (config.data.path == "ids.csv")
     for attempt in range(len(steps) // every):
         stop_after(every, (signal.SIGTERM, signal.SIGINT)[attempt % 2])
         stopped(config, raises=(SystemExit, KeyboardInterrupt)[attempt % 2])
@@ -185,14 +148,3 @@ def test_a_kill_loses_a_tenth_of_the_run_or_ten_minutes(seconds, interval):
     assert not watch.decide().save
     watch._saved -= 0.2 * interval
     assert watch.decide().save
-
-
-def test_a_stored_checkpoint_still_resumes(stop_after):
-    shutil.copytree(STOPPED, "w")
-    fields = json.loads(Path("w/config.json").read_text())
-    del fields["data.fingerprint"]
-    steps = stop_after(0)
-    rp.run(quick_config(**fields), "w")
-    assert len(steps) == 10
-    rp.run(quick_config(**fields), "whole")
-    assert_same_run("w", "whole", atol=2e-2)

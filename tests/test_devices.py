@@ -16,6 +16,7 @@ import rp_jax as rp
 from rp_jax.data.batching import Batches
 from rp_jax.pipeline.config import flattened
 from rp_jax.system import devices
+from tests.runs import write_table_of_ids
 from tests.support import QUICK_FLAGS, documents, libsvm_text, python, quick_config
 
 X, Y = documents(600)
@@ -25,7 +26,10 @@ COMMON = {"train.refit": False, "train.batch_size": 30, "train.optimizer": "sgd"
 TUNED = COMMON | {"projection.batch_norm": True, "projection.optimizer": "sgd",
                   "projection.init_scale": 1.0, "projection.learning_rate": 0.01}  # fmt: skip
 FIXED = COMMON | {"projection.mode": "fixed", "pretrain.epochs": 1, "linear": "off"}
-RESNET = COMMON | {"model.kind": "resnet", "model.depth": 8, "data.path": "images.npz"}
+RESNET = COMMON | {"model.kind": "resnet", "model.depth": 8, "data.path": "images.npz",
+                   "train.refit": True, "projection.dim": None, "model.hidden": None}  # fmt: skip
+# The default network, and beside it the label counts' network.
+DEFAULT = {"data.path": "ids.csv", "train.refit": False, "train.batch_size": 126, "train.epochs": 2}
 
 pytestmark = pytest.mark.usefixtures("full_precision")
 
@@ -34,6 +38,7 @@ pytestmark = pytest.mark.usefixtures("full_precision")
 def data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "rows.svm").write_text(libsvm_text(X, Y))
+    write_table_of_ids("ids.csv")
     np.savez("images.npz", x_train=X[:100, :192].toarray().reshape(-1, 8, 8, 3), y_train=Y[:100])
 
 
@@ -46,7 +51,8 @@ def assert_as_on_one_device(workdir, fields):
     rp.run(quick_config(**{"data.path": "rows.svm"} | fields), f"{workdir}-alone")
     with np.load(f"{workdir}/model.npz") as ours, np.load(f"{workdir}-alone/model.npz") as alone:
         for name in set(alone) - {"header"}:
-            np.testing.assert_allclose(ours[name], alone[name], atol=2e-4, err_msg=name)
+            # The default network is saved in half precision.
+            np.testing.assert_allclose(ours[name], alone[name], 2e-3, atol=2e-4, err_msg=name)
 
 
 ON_FOUR = """
@@ -64,7 +70,7 @@ print(step.lower(setup, devices.replicated(state), batch, True).compile().as_tex
 
 
 def test_four_devices_train_as_one_and_exchange_nothing_as_large_as_d(pytestconfig):
-    runs = {"tuned": TUNED, "fixed": FIXED, "resnet": RESNET}
+    runs = {"tuned": TUNED, "fixed": FIXED, "resnet": RESNET, "default": DEFAULT}
     configs = {n: flattened(quick_config(**{"data.path": "rows.svm"} | f))
                for n, f in runs.items()}  # fmt: skip
     # Enough quick steps to fill XLA's queue, where they would deadlock.
@@ -85,7 +91,7 @@ def hosts(fields, *extra):
         unused.bind(("127.0.0.1", 0))
         where = f"--coordinator=127.0.0.1:{unused.getsockname()[1]}", "--processes=2"
     flags = [*QUICK_FLAGS, *(f"--config.{name}={value}" for name, value in fields.items()), *extra]
-    command = [sys.executable, "-m", "rp_jax.cli", "train", "rows.svm", "--workdir=w", *flags]
+    command = [sys.executable, "-m", "rp_jax.cli", "train", "ids.csv", "--workdir=w", *flags]
     options = {"env": with_devices(2), "stderr": subprocess.PIPE, "text": True}
     return [subprocess.Popen([*command, *where, f"--process={i}"], **options) for i in range(2)]
 
@@ -100,7 +106,7 @@ def assert_end_with(code, processes):
 
 
 def test_two_hosts_stop_together_resume_and_train_as_one(tmp_path):
-    fields = TUNED | {"train.epochs": 4, "train.patience": 0, "projection.update_share": 0.5}
+    fields = DEFAULT | {"train.epochs": 4, "train.patience": 0, "projection.update_share": 0.5}
     processes = hosts(fields)
     while not (tmp_path / "w/tensorboard").exists() and processes[0].poll() is None:
         time.sleep(0.05)

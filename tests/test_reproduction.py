@@ -25,6 +25,7 @@ from experiments import (
 )
 from rp_jax.data.sets import collection
 from rp_jax.pipeline.config import flattened, from_file, updated, validated
+from rp_jax.pipeline.effects import check_effects
 from tests.support import CONFIG_FILES, documents, libsvm_text
 
 CONFIGS = [path for path in CONFIG_FILES if from_file(str(path)).model.kind == "projection"]
@@ -112,6 +113,7 @@ def test_scripts_ask_for_valid_runs_once_and_tabulate_them(script, preset, tmp_p
     asked = []
 
     def run(config, _):
+        check_effects(config)
         asked.append(flattened(validated(config)))
         return {"test_error": 0.4321, "validation_loss": 0.5}
 

@@ -19,10 +19,11 @@ from rp_jax.pipeline import side_by_side
 from rp_jax.pipeline.config import updated
 from rp_jax.pipeline.side_by_side import run_side_by_side
 from rp_jax.training import pauses, step
-from rp_jax.training.objectives import cross_entropy
+from rp_jax.training.objectives import MeanLoss
 from rp_jax.training.optimizers import Optimizer
 from rp_jax.training.side_by_side import RunsSideBySide, stacked
 from rp_jax.training.step import begin, steps_in_one_call
+from rp_jax.training.tasks import Classes
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.integers(256, size=(56, 8, 8, 3), dtype=np.uint8), np.arange(56) % 3
@@ -151,7 +152,7 @@ def test_the_step_lowers_for_cuda_and_tpu_and_still_skips_dropped_blocks(monkeyp
         one = ResidualNetwork((8, 8, 3), 3, depth=8, augment=True, rngs=nnx.Rngs(0))
         setup, state = begin(
             stacked([one] * 10),
-            cross_entropy,
+            MeanLoss(Classes.row_losses),
             Optimizer(),
             steps_per_epoch=3,
             seed=0,

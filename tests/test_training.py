@@ -5,7 +5,6 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from rp_jax.models.building import build_at_once
 
 import rp_jax as rp
 from rp_jax.core.sparse import Csr, SparseRows
@@ -16,13 +15,15 @@ from rp_jax.models.mlp import Network, dropout
 from rp_jax.models.resnet import ResidualNetwork
 from rp_jax.training import loop, run_state
 from rp_jax.training.loop import fit
-from rp_jax.training.objectives import cross_entropy
+from rp_jax.training.objectives import MeanLoss
 from rp_jax.training.optimizers import Optimizer, row_adagrad
 from rp_jax.training.step import begin, step, steps_in_one_call, take_steps
+from rp_jax.training.tasks import Classes
 from tests.support import documents, random_rows
 
 X, Y = documents(64)
 SGD = Optimizer("sgd", 0.1)
+cross_entropy = MeanLoss(Classes.row_losses)
 close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5)
 
 pytestmark = pytest.mark.usefixtures("full_precision")
@@ -150,6 +151,16 @@ def test_a_small_gain_is_kept_but_does_not_reset_the_patience(monkeypatch):
             min_progress=min_progress,
         )
         assert (history.best_epoch, len(history.curve)) == expected
+
+
+def test_an_earlier_releases_run_keeps_only_epochs_of_real_progress():
+    losses = iter([1.0, 0.5, 0.499])
+
+    def validate(_):
+        return {"validation_loss": next(losses)}
+
+    history = train(network(), epochs=3, validate=validate, patience=2, keeps_small_gains=False)
+    assert history.best_epoch == 2
 
 
 def test_the_average_is_the_bias_corrected_one_of_each_epochs_weights():
@@ -317,7 +328,7 @@ def test_an_equal_network_on_another_fold_compiles_nothing(caplog):
     def fold(rows, seed, like=None):
         inputs = View(Csr.of(X[rows]))
         source = Batches(inputs, Y[rows], Y[rows], d=600, size=16, seed=seed, padded_like=like)
-        model = build_at_once(built, seed=seed)
+        model = built(rngs=nnx.Rngs(seed))
         fit(model, cross_entropy, source, optimizer=SGD, sparse_optimizer=SGD, epochs=2, seed=seed)
         return source
 

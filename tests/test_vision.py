@@ -19,6 +19,7 @@ from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.data.sets import norb
 from rp_jax.data.sets.images import with_extra
 from rp_jax.pipeline.config import from_file, updated, validated
+from rp_jax.pipeline.effects import check_effects
 from rp_jax.study import compare, holm, rank_test
 from tests.support import CONFIG_FILES, rp_jax, serving
 
@@ -86,6 +87,20 @@ def test_test_and_validation_images_come_from_files_of_their_own(data, tmp_path)
         sets.load("file", path=held, test_path=str(tmp_path / "wide.npz"), as_images=True)
     with pytest.raises(rp.InputError, match=r"test\.npz: expected x_train.*found x_test"):
         sets.load("file", path=paths["test_path"], as_images=True)
+
+
+@pytest.mark.parametrize("name", ["cifar10_srht", "mnist_dbn"])
+def test_the_command_measures_on_the_test_and_validation_images_it_is_given(name, data, tmp_path):
+    x, y = pictures(20)
+    for part, labels in (("test", 1 - y), ("held", np.r_[1 - y[:5], y[5:]])):
+        np.savez(tmp_path / f"{part}.npz", X=x.transpose(0, 2, 3, 1), y=labels)
+    small = "model.depth=8" if name == "cifar10_srht" else "model.hidden=(32,32)"
+    fields = small, "pretrain.epochs=0", "train.epochs=12", "train.batch_size=16", "verbose=False"
+    files = "--test", tmp_path / "test.npz", "--validation", tmp_path / "held.npz"
+    options = f"--config=configs/{name}.py", *(f"--config.{field}" for field in fields)
+    rp_jax("train", data / "small.npz", *files, "--workdir", tmp_path / "w", *options)
+    results = json.loads((tmp_path / "w/results.json").read_text())
+    assert (results["test_error"], results["validation_error"]) == (1, 0.25)
 
 
 def test_each_set_says_which_fields_it_reads():
@@ -159,6 +174,7 @@ def pretend_runs(monkeypatch):
     configs = []
 
     def run(config, workdir):
+        check_effects(config)
         configs.append(validated(config))
         time.sleep(0.2 * (config.seed == 1000))  # so that other shards ask for γ meanwhile
         (workdir / "curve.csv").write_text("test_error,validation_error\n0.6,0.1\n0.5,0.2\n")

@@ -15,9 +15,10 @@ from experiments.benchmarks.timing import Row, median, once
 from rp_jax.data.batching import Batches
 from rp_jax.models.resnet import WIDTHS, ResidualNetwork
 from rp_jax.pipeline.recipes import recipe_of
-from rp_jax.training.objectives import cross_entropy
+from rp_jax.training.objectives import MeanLoss
 from rp_jax.training.side_by_side import stacked
 from rp_jax.training.step import begin, take_steps
+from rp_jax.training.tasks import Classes
 
 DEPTH, STEPS, RUNS = 32, 12, 10
 IMAGES = np.random.default_rng(0).standard_normal((128, 32, 32, 3), np.float32)
@@ -37,7 +38,7 @@ def _our_steps(
     sgd = recipe_of(config, len(IMAGES), IMAGES.shape[1]).optimizer
     setup, state = begin(
         stacked(networks) if runs > 1 else networks[0],
-        cross_entropy,
+        MeanLoss(Classes.row_losses),
         sgd,
         steps_per_epoch=100,
         seed=0,

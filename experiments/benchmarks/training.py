@@ -17,10 +17,12 @@ from rp_jax.data.batching import Batches
 from rp_jax.data.view import View
 from rp_jax.pipeline.recipes import recipe_of
 from rp_jax.training.loop import fit
-from rp_jax.training.objectives import cross_entropy
+from rp_jax.training.objectives import MeanLoss
 from rp_jax.training.step import begin, step
+from rp_jax.training.tasks import Classes
 
-RECIPE = recipe_of(rp.paper_config())
+RECIPE = recipe_of(rp.paper_config(), rows=100_000, d=1_000_000)
+OBJECTIVE = MeanLoss(Classes.row_losses)
 STEPS = 10
 
 
@@ -30,9 +32,9 @@ def _batches(X: Any) -> Batches:
 
 
 def _our_steps(X: Any) -> Callable[[], Any]:
-    network = RECIPE.architecture.build(X.shape[1], 1, seed=0)
+    network = RECIPE.architecture.build(X.shape[1:], 1, seed=0)
     optimizers = RECIPE.optimizer, RECIPE.sparse_optimizer
-    setup, state = begin(network, cross_entropy, *optimizers, steps_per_epoch=100, seed=0)
+    setup, state = begin(network, OBJECTIVE, *optimizers, steps_per_epoch=100, seed=0)
     ready = jax.device_put(list(itertools.islice(_batches(X).epochs(range(1)), STEPS)))
 
     def steps() -> Any:
@@ -85,8 +87,8 @@ def training(folder: Path) -> Iterator[Row]:
 
     batches = _batches(X[: 256 * 60])
     optimizers = {"optimizer": RECIPE.optimizer, "sparse_optimizer": RECIPE.sparse_optimizer}
-    network = RECIPE.architecture.build(X.shape[1], 1, seed=0)
-    first, second = fit(network, cross_entropy, batches, epochs=2, **optimizers).curve
+    network = RECIPE.architecture.build(X.shape[1:], 1, seed=0)
+    first, second = fit(network, OBJECTIVE, batches, epochs=2, **optimizers).curve
     in_epoch = (second["seconds"] - first["seconds"]) / len(batches)
     yield Row("a step of a real epoch", in_epoch, "our bare step", ours)
 

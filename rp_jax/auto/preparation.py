@@ -31,6 +31,7 @@ class Settings:
     """All of a config but the network's own settings. docs/configs.md describes the fields.
 
     Attributes:
+        is_share_fixed: Whether the user set `validation_share`, so that small data keeps it too.
         has_embedding: Whether the network is the default one.
         counts: How many rows each training row stands for, if not one.
         folds: From the training targets to the rows to hold out. If it is given, the rows keep
@@ -43,6 +44,7 @@ class Settings:
     refit: bool
     class_weights: ClassWeights
     seed: int
+    is_share_fixed: bool = False
     has_embedding: bool = False
     label_counts: bool = False
     counts: np.ndarray | None = None
@@ -120,7 +122,7 @@ def _folds(task: Task, rows: Rows, settings: Settings) -> list[np.ndarray]:
             if rarer < held:
                 held, most_work = rarer, 10 * _MOST_WORK
         if held * share < 1:  # `held` is how many times enough all rows would be.
-            share = max(share, 1 / _MOST_FOLDS)
+            share = share if settings.is_share_fixed else max(share, 1 / _MOST_FOLDS)
             affordable = max(1, most_work // rows.numbered.nnz)
             count = min(max(1, round(1 / (held * share))), affordable, _MOST_FOLDS)
     return validation_folds(task.strata(rows.targets), rows.groups, share, count, settings.seed)

@@ -1,13 +1,14 @@
 """`rp-jax train`, and `python -m rp_jax.main`."""
 
-import json
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rp_jax.pipeline import config as configs
+from rp_jax.pipeline.effects import without_leftovers
+from rp_jax.pipeline.migrations import holds_first_format_run
 from rp_jax.pipeline.run import run as run_config
+from rp_jax.pipeline.run_identity import default_folder
 from rp_jax.system import devices
 from rp_jax.system.compilation import use_compilation_cache
 
@@ -33,5 +34,7 @@ def run(
         use_compilation_cache()
         base = configs.from_file(config) if config else configs.default_config()
         whole = configs.with_flags(configs.updated(base, fields), overrides)
-        text = json.dumps(configs.as_json(configs.flattened(whole)), sort_keys=True)
-        run_config(whole, workdir or f"runs/{Path(config).stem}-{zlib.crc32(text.encode()):08x}")
+        folder = Path(workdir) if workdir else default_folder(Path(config).stem, whole)
+        if not holds_first_format_run(folder):  # Such a run goes on with the fields that it has.
+            whole = without_leftovers(whole, base)
+        run_config(whole, folder)

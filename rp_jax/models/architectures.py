@@ -14,6 +14,8 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
+from rp_jax.core.errors import InputError
+from rp_jax.core.sparse import SparseRows
 from rp_jax.layers import FineTunedProjection, FixedProjection
 from rp_jax.models.embedding import EmbeddingNetwork
 from rp_jax.models.mlp import Network
@@ -178,23 +180,35 @@ class OwnArchitecture(Architecture):
     module: Callable[[int, int, nnx.Rngs], nnx.Module]
 
     def build(self, shape: Shape, outputs: int, seed: int, init: Any = None) -> nnx.Module:
-        return _OwnNetwork(self.module(shape[0], outputs, nnx.Rngs(seed)))
+        module = self.module(shape[0], outputs, nnx.Rngs(seed))
+        if not isinstance(module, nnx.Module):
+            raise InputError(f"model.module must return an NNX module, got {type(module).__name__}")
+        return _OwnNetwork(module, shape[0], outputs)
 
 
 class _OwnNetwork(nnx.Module):
     """Calls a module as `module(x)`, in training mode when there is a seed."""
 
-    def __init__(self, module: nnx.Module) -> None:
+    def __init__(self, module: Any, d: int, outputs: int) -> None:
         self.module = module
         module.eval()
+        x = SparseRows(np.zeros(1, "i4"), np.zeros(1, "i4"), np.ones(1, "f4"), (2, d))
+        try:
+            found = nnx.eval_shape(lambda module, x: module(x), module, x)
+            self.needs_dense_rows = False
+        except (TypeError, AttributeError):  # It takes only arrays, as `nnx.Linear` does.
+            found = nnx.eval_shape(lambda module, x: module(x.todense()), module, x)
+            self.needs_dense_rows = True
+        if getattr(found, "shape", None) != (2, outputs):
+            raise InputError(f"model.module must give [n, {outputs}] outputs for n rows")
 
-    def __call__(self, x: Any, seed: Array | None = None) -> Array:
-        module: Any = self.module
+    def __call__(self, x: SparseRows, seed: Array | None = None) -> Array:
+        rows = x.todense() if self.needs_dense_rows else x
         if seed is None:
-            return module(x)
-        module.train()
-        outputs = module(x)
-        module.eval()
+            return self.module(rows)
+        self.module.train()
+        outputs = self.module(rows)
+        self.module.eval()
         return outputs
 
 

@@ -38,7 +38,7 @@ _PAPER = {
     "train.refit": False,
 }
 
-_PAPERS: dict[str, dict[str, Any]] = {
+PAPERS: dict[str, dict[str, Any]] = {
     "projection": _PAPER,
     "resnet": {
         "train.optimizer": "sgd",
@@ -70,14 +70,17 @@ def default_config() -> ConfigDict:
 
 def paper_config(kind: str = "projection") -> ConfigDict:
     """The papers' training for a `model.kind`, for their data sets' configs to start from."""
-    if kind not in _PAPERS:
-        raise InputError(f"kind must be one of {', '.join(_PAPERS)}, got {kind!r}")
-    return updated(completed(default_config(), {}), _PAPERS[kind] | {"model.kind": kind})
+    if kind not in PAPERS:
+        raise InputError(f"kind must be one of {', '.join(PAPERS)}, got {kind!r}")
+    return updated(completed(default_config(), {}), PAPERS[kind] | {"model.kind": kind})
 
 
 def completed(config: ConfigDict, suggested: Mapping[str, Any]) -> ConfigDict:
     """A copy in which each field that was left to the data has its suggested or usual value."""
     left = [name for name, value in flattened(config).items() if value is None]
+    if config.model.hidden_dropout and suggested.get("model.hidden") == ():
+        # Whoever sets the hidden layers' dropout expects there to be some.
+        suggested = {**suggested, "model.hidden": FIELDS["model.hidden"].value}
     return updated(config, {name: suggested.get(name, FIELDS[name].value) for name in left})
 
 
@@ -108,6 +111,7 @@ def result_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_json(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields, with the name of any code in place of the code."""
     return {name: code_name(x) if callable(x) else x for name, x in fields.items()}
 
 
@@ -168,15 +172,15 @@ def validated(config: ConfigDict) -> ConfigDict:
             raise InputError(f"{name} must be {rule.words}, got {value!r}")
     whole = completed(config, {})
     p, sizes = whole.projection, (whole.projection.dim, *whole.model.hidden)
+    scheme = code_name(p.scheme) if callable(p.scheme) else p.scheme
     if p.mode == "finetuned" and p.scheme != "sparse_jl" and not can_fine_tune(p.scheme):
-        scheme = code_name(p.scheme) if callable(p.scheme) else p.scheme
         raise InputError(f"projection.scheme={scheme} is dense; add projection.mode=fixed")
     if p.mode == "finetuned" and p.batch_norm and whole.train.batch_size == 1:
         raise InputError("train.batch_size must be at least 2 with projection.batch_norm")
     if whole.model.kind == "resnet" and whole.pretrain.epochs:
         raise InputError("a ResNet cannot be pretrained; set pretrain.epochs=0")
     if p.density and p.scheme not in ("li", "srht"):
-        raise InputError(f"projection.density is for li and srht, not {p.scheme}")
+        raise InputError(f"projection.density is for li and srht, not {scheme}")
     if (weights := sum(a * b for a, b in itertools.pairwise(sizes))) > MAX_DENSE_WEIGHTS:
         raise InputError(
             f"model.hidden makes {weights:,} weights; the limit is {MAX_DENSE_WEIGHTS:,}"
@@ -194,11 +198,14 @@ def from_file(path: str) -> ConfigDict:
     if not file.is_file():
         raise InputError(f"{path}: no such config file")
     try:
-        return runpy.run_path(str(file))["get_config"]()
+        config = runpy.run_path(str(file))["get_config"]()
     except Exception as error:  # It is the user's code, and can raise anything.
         raise InputError(
             f"{path}: {type(error).__name__}: {' '.join(str(error).split())}"
         ) from None
+    if not isinstance(config, ConfigDict | Mapping):
+        raise InputError(f"{path}: get_config() must return a config, got {config!r}")
+    return updated(config, {})
 
 
 def with_flags(config: ConfigDict, argv: Sequence[str]) -> ConfigDict:

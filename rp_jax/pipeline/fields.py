@@ -163,7 +163,7 @@ FIELDS = {
     "train.epochs": Field(50, _COUNT, follows_data=True),
     "train.batch_size": Field(0, _COUNT_OR_ZERO),
     "train.patience": Field(2, _COUNT_OR_ZERO, follows_data=True),
-    "train.validation_share": Field(0.1, _between(0.001, 0.5)),
+    "train.validation_share": Field(0.1, _between(0.001, 0.5), follows_data=True),
     "train.refit": Field(True, _ANY),
     "train.class_weights": Field("", _ANY),
 }

@@ -20,9 +20,8 @@ _PARTS = "train", "test", "validation"
 def load_data(config: ConfigDict) -> Dataset:
     data, as_images = config.data, config.model.kind != "projection"
     if data.source:
-        return _from_source(
-            data.source(), getattr(data.source, "__name__", "data.source"), as_images
-        )
+        source = getattr(data.source, "__name__", "data.source")
+        return _from_source(data.source(), source, as_images, column_kinds(config))
     if data.name != "file" or as_images:
         names = "path", "mirror", "train_days", "test_path", "validation_path"
         options = {name: data[name] for name in names}
@@ -60,7 +59,7 @@ def examples_of(
     return Examples(View(rows), y, name, groups, width)
 
 
-def _from_source(parts: Any, source: str, as_images: bool) -> Dataset:
+def _from_source(parts: Any, source: str, as_images: bool, kinds: dict[str, str]) -> Dataset:
     """`parts` is `(X, y)`, or a mapping from "train", "test" and "validation" to such pairs."""
     parts = parts if isinstance(parts, Mapping) else {"train": parts}
     is_pairs = all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in parts.values())
@@ -70,7 +69,10 @@ def _from_source(parts: Any, source: str, as_images: bool) -> Dataset:
             'optionally "test" and "validation"'
         )
     X = parts["train"][0]
-    schema = features.infer_frame_schema(X) if is_frame(X) else None
+    schema = features.infer_frame_schema(X, kinds=kinds) if is_frame(X) else None
+    if kinds and not schema:
+        kind = next(iter(kinds.values()))
+        raise InputError(f"data.{kind} names columns, and data.source gives no data frame")
 
     def read(part: str) -> Any:
         if part not in parts:

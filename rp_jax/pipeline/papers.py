@@ -14,11 +14,17 @@ from rp_jax.training.supervised import NetworkTrainer, Side, TrainedNetwork, che
 from rp_jax.training.tasks import Task
 
 
-def input_shape(data: Dataset, kind: str) -> tuple[int, ...]:
-    """Of one row, for a network of this `model.kind`."""
+def check_has_channels(images: Examples) -> None:
+    """Refuses rows that a ResNet cannot convolve."""
+    if images.X.ndim != 4:
+        raise InputError(
+            f"{images.name}: a ResNet needs [n, height, width, channels], got {images.X.shape}"
+        )
+
+
+def input_shape(data: Dataset) -> tuple[int, ...]:
+    """Of one row, as the network takes it."""
     X, name = data.train.X, data.train.name
-    if kind == "resnet" and X.ndim != 4:
-        raise InputError(f"{name}: a ResNet needs [n, height, width, channels], got {X.shape}")
     if data.train.is_images:
         return X.shape[1:]
     if data.schema:

@@ -26,7 +26,8 @@ def settings_of(config: ConfigDict, **changes: Any) -> Settings:
     settings = Settings(
         linear=config.linear,
         weighting=config.features.weighting,
-        validation_share=config.train.validation_share,
+        validation_share=completed(config, {}).train.validation_share,
+        is_share_fixed=config.train.validation_share is not None,
         refit=config.train.refit,
         class_weights=config.train.class_weights,
         seed=config.seed,

@@ -18,6 +18,7 @@ from rp_jax.pipeline import workdir as folders
 from rp_jax.pipeline.config import as_json, completed, flattened, result_fields, validated
 from rp_jax.pipeline.effects import check_effects
 from rp_jax.pipeline.loading import load_data
+from rp_jax.pipeline.run_identity import check_same_run
 from rp_jax.pipeline.training import train_model
 from rp_jax.system import devices
 from rp_jax.system.files import atomic_write, read_json, write_json
@@ -47,7 +48,7 @@ def run(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
         check_effects(config)
     fields = as_json(flattened(config))
     config.verbose &= devices.is_leader()
-    folders.check_same_run(folder, fields)
+    check_same_run(folder, fields)
     data = load_data(config)
     task = _task_of(config, data)
     fields |= _about_the_data(config, data, is_first_format)
@@ -56,7 +57,7 @@ def run(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     with contextlib.ExitStack() as stack:
         if devices.is_leader():
             stack.enter_context(folders.claimed(folder))
-            if folders.check_same_run(folder, fields):
+            if check_same_run(folder, fields):
                 folders.discard_checkpoints(folder)
             if not is_first_format:
                 write_json(folder / folders.CONFIG, {"format": CONFIG_FORMAT} | fields)

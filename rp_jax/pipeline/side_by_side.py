@@ -13,12 +13,13 @@ from rp_jax.core.errors import DivergedError, InputError
 from rp_jax.data.dataset import Dataset
 from rp_jax.pipeline import papers
 from rp_jax.pipeline import workdir as folders
-from rp_jax.pipeline.config import as_json, flattened, validated
+from rp_jax.pipeline.config import as_json, completed, flattened, validated
 from rp_jax.pipeline.effects import check_effects
 from rp_jax.pipeline.loading import load_data
 from rp_jax.pipeline.model import make_model
 from rp_jax.pipeline.recipes import recipe_of
 from rp_jax.pipeline.run import run
+from rp_jax.pipeline.run_identity import check_same_run
 from rp_jax.system.files import read_json, write_json
 from rp_jax.training.checkpoints import Stage
 from rp_jax.training.loop import History
@@ -47,7 +48,7 @@ def run_side_by_side(
     fields["data.fingerprint"] = data.fingerprint()
     places = [folder / f"run{number}" for number in range(len(configs))]
     with folders.claimed(folder):
-        if folders.check_same_run(folder, fields):
+        if check_same_run(folder, fields):
             folders.discard_checkpoints(folder)
         write_json(folder / folders.CONFIG, fields)
         if not (results := read_json(folder / folders.RESULTS)):
@@ -109,10 +110,12 @@ def _train_and_write(
     configs: Sequence[ConfigDict], data: Dataset, stage: Stage, places: Sequence[Path]
 ) -> list[bool]:
     """Writes each run that stayed finite to its place, and says which did."""
-    config, shape = configs[0], papers.input_shape(data, "resnet")
+    papers.check_has_channels(data.train)
+    config, shape = configs[0], papers.input_shape(data)
     task, held = task_of(data.train, "classes", config.data.positive), np.zeros(0, int)
     if not data.validation:
-        held = papers.rows_to_hold_out(data.train, task, config.train.validation_share, seed=0)
+        share = completed(config, {}).train.validation_share
+        held = papers.rows_to_hold_out(data.train, task, share, seed=0)
     recipes = [recipe_of(each, len(data.train.y), shape[0]) for each in configs]
     trainer = _SideBySideTrainer(task, recipes, shape)
     try:

@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -16,7 +15,6 @@ from rp_jax.pipeline import model_file
 from rp_jax.pipeline.model import Model
 from rp_jax.system.files import atomic_write, read_json
 from rp_jax.training.checkpoints import FOLDER as CHECKPOINTS
-from rp_jax.training.checkpoints import has_progress
 
 CONFIG, CURVE, MODEL, REPORT, RESULTS = FILES = (
     "config.json",
@@ -42,34 +40,6 @@ def claimed(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def check_same_run(folder: Path, fields: dict[str, Any]) -> bool:
-    """Refuses a folder with anything to lose, unless its config agrees with these dotted `fields`.
-
-    Returns whether it holds the mere start of another run.
-    """
-    if not (found := [name for name in (*FILES, CHECKPOINTS) if (folder / name).exists()]):
-        return False
-    old, new = read_json(folder / CONFIG), json.loads(json.dumps(fields))
-    if "data.fingerprint" not in old:
-        raise InputError(f"{folder} already holds {found[0]}; choose another workdir")
-    # Imported here, since prediction needs no config.
-    from rp_jax.pipeline.config import result_fields
-    from rp_jax.pipeline.fields import FIELDS
-
-    # A field that the stored config lacks was added later, so that run had its usual value.
-    old = json.loads(json.dumps({name: field.value for name, field in FIELDS.items()} | old))
-    changed = [name for name, value in result_fields(new).items() if old[name] != value]
-    if changed and (has_progress(folder) or set(found) - {CONFIG, CHECKPOINTS}):
-        how = ", ".join(
-            "the data has changed" if name == "data.fingerprint" else f"{name} was {old[name]!r}"
-            for name in changed
-        )
-        raise InputError(
-            f"{folder} holds a different run ({how}); choose another workdir or delete it"
-        )
-    return bool(changed)
 
 
 def discard_checkpoints(folder: Path) -> None:

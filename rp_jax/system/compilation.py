@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import platformdirs
 
-_MOST_BYTES = 1 << 28
+_MOST_BYTES = 1 << 25  # JAX reads the age of every entry whenever it adds one, so keep them few.
 
 
 def use_compilation_cache() -> None:

@@ -41,6 +41,7 @@ def fit(
     validate: Callable[[Any], Metrics] | None = None,
     patience: int = 0,
     min_progress: float = 0.01,
+    keeps_small_gains: bool = True,
     average: float | None = None,
     seed: int = 0,
     label: str | None = None,
@@ -63,6 +64,7 @@ def fit(
         patience: Stop after this many epochs (and 100 steps) without progress, and keep the
             best epoch's weights. Zero runs every epoch and keeps the last.
         min_progress: The relative fall in validation loss that counts as progress.
+        keeps_small_gains: Whether an epoch that gains less than that can still be the best.
         average: If set, validation and the kept weights use a moving average of the parameters,
             taken once an epoch with this decay and corrected for its start, as Adam's moments are.
         seed: For dropout and the choice of batches to update on.
@@ -112,7 +114,8 @@ def fit(
                 at.best_epoch = epoch
                 continue
             stalled = epoch - _last_progress(at.curve, min_progress)
-            run.keep_if_best(metrics["validation_loss"], is_progress=not stalled)
+            if keeps_small_gains or not stalled:
+                run.keep_if_best(metrics["validation_loss"])
             if stalled >= max(patience, _FEWEST_STEPS / len(batches)):
                 break
         weights, history = run.finish()

@@ -15,6 +15,13 @@ def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
+def _key_impl(key: Any) -> Any:
+    """`jax.random.key_impl`, also for a key that is only a shape and a type."""
+    found = []
+    jax.eval_shape(lambda traced: found.append(jax.random.key_impl(traced)), key)
+    return found[0]
+
+
 def _leaves_by_name(tree: Any, prefix: str) -> dict[str, Any]:
     """The step from a variable to its value is left out, since Flax's versions name it apart."""
 
@@ -41,7 +48,7 @@ def restore_tree(template: Any, arrays: Any, prefix: str = "") -> Any:
     def restore(name: str) -> jax.Array:
         array, like = np.array(arrays[name]), expected[name]
         if _is_key(like):
-            return jax.random.wrap_key_data(jax.device_put(array), impl=jax.random.key_impl(like))
+            return jax.random.wrap_key_data(jax.device_put(array), impl=_key_impl(like))
         if (array.shape, array.dtype) != (like.shape, like.dtype):
             raise InputError(f"{_OTHER_NETWORK}: {name} is {array.dtype}{list(array.shape)}")
         return jax.device_put(array)

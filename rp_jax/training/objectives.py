@@ -1,21 +1,33 @@
-"""Losses, as functions of a model, a batch and a seed."""
+"""What a training step minimises: a function of a model, a batch and a seed."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import optax
 from jax import Array
 
+from rp_jax.core.errors import InputError
 from rp_jax.data.batching import Batch
 
 Objective = Callable[[Any, Batch, Array], Array]
 
 
-def cross_entropy(model: Any, batch: Batch, seed: Array) -> Array:
-    """For class indices: logistic with one logit, as in the paper, else softmax."""
-    logits = model(batch.x, seed)
-    if logits.shape[1] == 1:
-        losses = optax.sigmoid_binary_cross_entropy(logits[:, 0], batch.y)
-    else:
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.y)
-    return (losses * batch.weight).mean()
+@dataclasses.dataclass(frozen=True)
+class MeanLoss:
+    """The weighted mean of the rows' losses. Equal ones share a compiled step.
+
+    A batch's `y` is its targets, or a pair of those and any `[n, outputs]` to add to the network's.
+
+    Attributes:
+        row_losses: From `[n, outputs]` and the targets to `[n]`, such as a `Task`'s.
+    """
+
+    row_losses: Callable[[Array, Array], Array]
+
+    def __call__(self, network: Any, batch: Batch, seed: Array) -> Array:
+        targets, skip = batch.y if isinstance(batch.y, tuple) else (batch.y, None)
+        outputs = network(batch.x, seed)
+        losses = self.row_losses(outputs if skip is None else outputs + skip, targets)
+        if losses.shape != batch.weight.shape:
+            raise InputError(f"train.loss must give one number a row, got shape {losses.shape}")
+        return (losses * batch.weight).mean()

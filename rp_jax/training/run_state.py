@@ -44,7 +44,6 @@ class Position:
     curve: list[Metrics] = dataclasses.field(default_factory=list)
     best_epoch: int = 0
     lowest: float = math.inf
-    keeps_small_gains: bool = True
 
 
 class Run:
@@ -65,8 +64,7 @@ class Run:
         self._average: Any = None
         self.at, self._best = Position(), None
         if saved:
-            # A checkpoint without this field is of a run that kept only epochs of real progress.
-            self.at = Position(**{"keeps_small_gains": False} | saved["position"])
+            self.at = Position(**saved["position"])
             restored = restore_tree(state._replace(gradient=None), saved["state"])
             state = restored._replace(gradient=state.gradient)
             if saved["best"]:
@@ -144,9 +142,9 @@ class Run:
         self.at.epoch, self.at.batch, self._shown = self.at.epoch + 1, 0, (0, 0.0)
         return metrics
 
-    def keep_if_best(self, validation_loss: float, *, is_progress: bool) -> None:
+    def keep_if_best(self, validation_loss: float) -> None:
         """Remembers the weights of the epoch that has just ended, if none has done better."""
-        if validation_loss < self.at.lowest and (is_progress or self.at.keeps_small_gains):
+        if validation_loss < self.at.lowest:
             self._best = copied(self.variables())
             self.at.best_epoch, self.at.lowest = self.at.epoch - 1, validation_loss
 

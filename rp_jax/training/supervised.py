@@ -11,12 +11,13 @@ from jax import Array
 
 from rp_jax.core.errors import InputError
 from rp_jax.cpu.moments import Moments
-from rp_jax.data.batching import Batch, Batches
+from rp_jax.data.batching import Batches
 from rp_jax.layers import FixedProjection
 from rp_jax.models.architectures import Architecture
 from rp_jax.system import devices, resources
 from rp_jax.training.checkpoints import FOLDER, Stage
 from rp_jax.training.loop import History, Metrics, fit, is_finished
+from rp_jax.training.objectives import MeanLoss
 from rp_jax.training.optimizers import Optimizer
 from rp_jax.training.pretraining import pretrain
 from rp_jax.training.projected import Projected
@@ -46,6 +47,7 @@ class Recipe:
     update_share: float = 1.0
     average: float = 0.0
     min_progress: float = 0.01
+    keeps_small_gains: bool = True
     pretrain_optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)
     pretrain_epochs: int = 0
 
@@ -72,21 +74,6 @@ class TrainedNetwork(NamedTuple):
     network: Any
     history: History
     held_outputs: list[np.ndarray]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Objective:
-    """The weighted mean of the rows' losses. Equal ones share a compiled step."""
-
-    row_losses: Callable[[Array, Array], Array]
-
-    def __call__(self, network: Any, batch: Batch, seed: Array) -> Array:
-        targets, skip = batch.y
-        outputs = network(batch.x, seed)
-        losses = self.row_losses(outputs if skip is None else outputs + skip, targets)
-        if losses.shape != batch.weight.shape:
-            raise InputError(f"train.loss must give one number a row, got shape {losses.shape}")
-        return (losses * batch.weight).mean()
 
 
 class NetworkTrainer:
@@ -177,7 +164,7 @@ class NetworkTrainer:
             )
         history = fit(
             network,
-            _Objective(recipe.loss or task.row_losses),
+            MeanLoss(recipe.loss or task.row_losses),
             batches,
             optimizer=recipe.optimizer,
             sparse_optimizer=recipe.sparse_optimizer,
@@ -186,6 +173,7 @@ class NetworkTrainer:
             validate=validate if measure else None,
             patience=recipe.patience,
             min_progress=recipe.min_progress,
+            keeps_small_gains=recipe.keeps_small_gains,
             average=recipe.average or None,
             seed=recipe.seed,
             label=label if recipe.verbose else None,
