@@ -229,7 +229,7 @@ def test_several_labels(write):
     _, y = read(path, labels=("B", "a"))
     assert y.dtype == np.float32
     np.testing.assert_equal(y, [[0, 1], [np.nan, 0], [1, 1], [0, np.nan]])
-    with pytest.raises(InputError, match=r"t.csv:3: column 'x': with several labels.* got '2'"):
+    with pytest.raises(InputError, match=r"t.csv:3: column 'x': with several --label.* got '2'"):
         read(path, labels=("x", "a"))
 
 

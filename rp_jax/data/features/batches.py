@@ -64,7 +64,7 @@ class Batch:
         except pa.ArrowException:
             raise InputError(
                 f"{self.source}: column {name!r} holds {self.arrays[position].type}, which is not "
-                "text, a number or a date; convert it, or give it the kind 'ignore'"
+                "text, a number or a date; convert it, or leave it out with --ignore"
             ) from None
         too_long = np.diff(buffers(cells)[0]) > MAX_CELL_BYTES
         if too_long.any():
@@ -75,6 +75,13 @@ class Batch:
     def text(self, name: str) -> pa.Array:
         """A column's cells without surrounding spaces, or the NULs that pad fixed widths."""
         return pc.utf8_trim_whitespace(pc.ascii_rtrim(self.verbatim(name), "\0"))
+
+    def floats(self, name: str) -> pa.Array | None:
+        """A column that is float64 already, which is far quicker to take as it is than as text."""
+        position = self.index.find(name)
+        if position is None or self.arrays[position].type != pa.float64():
+            return None
+        return self.arrays[position]
 
 
 class Table(NamedTuple):

@@ -92,8 +92,8 @@ def category_keys(cells: pa.Array, *, case_sensitive: bool) -> pa.Array:
 
 def plain_text(value: Any) -> str:
     """A Python value as `as_text` writes it."""
-    if isinstance(value, str):
-        return value
+    if isinstance(value, str):  # Arrow refuses half of a surrogate pair.
+        return value if value.isascii() else value.encode(errors="replace").decode()
     if isinstance(value, list | tuple | np.ndarray):
         return "|".join(map(plain_text, value))
     if isinstance(value, bool | np.bool_):

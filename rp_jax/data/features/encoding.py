@@ -11,18 +11,19 @@ from rp_jax.core.sparse import Csr
 from rp_jax.cpu.runtime import cpu_kernel, prefetch_map
 from rp_jax.data.features import ngrams
 from rp_jax.data.features.batches import Batch
-from rp_jax.data.features.cells import buffers, category_keys, with_plain_integers
+from rp_jax.data.features.cells import TEXT, buffers, category_keys, with_plain_integers
 from rp_jax.data.features.quantities import QuantityReader, is_missing
 from rp_jax.data.features.schema import PART_SHIFT, Column, Schema
 
 _LINEAR_UP_TO = 3.0  # scales from the center; beyond that a number grows as a logarithm
 _LARGEST_VALUE = 6.0
 MISSING_BIN = 0
+_NO_TEXT = pa.array([], TEXT)
 _SPAN_TEXT_BYTES = 1 << 18  # A byte of text can give six features of 12 bytes each.
 
 
 class ColumnCells(NamedTuple):
-    """One column of a batch, checked. `numbers` is empty unless it holds a quantity."""
+    """One column of a batch, checked. `text` and `numbers` are empty if no part needs them."""
 
     column: Column
     text: pa.Array
@@ -55,8 +56,9 @@ def read_columns(batch: Batch, schema: Schema, reader: QuantityReader) -> list[C
     """The columns that give features."""
     columns = []
     for column in schema.used_columns:
-        text = batch.text(column.name)
-        numbers = reader.read(batch, column, text) if column.quantity else np.empty(0)
+        needs_text = "category" in column.parts or not column.quantity
+        text = batch.text(column.name) if needs_text else _NO_TEXT
+        numbers = reader.read(batch, column) if column.quantity else np.empty(0)
         columns.append(ColumnCells(column, text, numbers))
     return columns
 
@@ -75,10 +77,10 @@ def row_spans(columns: list[ColumnCells], n: int) -> list[slice]:
 def _parts(cells: ColumnCells) -> Iterator[Csr]:
     """Each of a column's parts, with hashes for ids."""
     column, text, numbers = cells
-    folded = ngrams.fold_cells(text) if "words" in column.parts else text
+    prepared = ngrams.prepare(text) if "words" in column.parts else text
     for kind in column.parts:
         if kind in ("words", "characters"):
-            yield ngrams.count_ngrams(folded, kind)
+            yield ngrams.count_ngrams(prepared, kind)
         elif kind == "category":
             yield _one_each(ngrams.hash_cells(cells.categories()))
         elif kind == "bin":

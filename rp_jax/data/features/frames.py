@@ -100,4 +100,4 @@ def _as_array(values: Any) -> pa.Array | pa.ChunkedArray:
             return array
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         pass
-    return pa.array([plain_text(value).encode(errors="replace") for value in values], TEXT)
+    return pa.array([plain_text(value) for value in values], TEXT)

@@ -1,12 +1,12 @@
 """Deciding from the training table what each of its columns is for."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from rp_jax.core.errors import InputError
-from rp_jax.data.features.batches import Batch, ColumnIndex, Table, name_key
+from rp_jax.data.features.batches import ColumnIndex, Table, checked_batches, name_key
 from rp_jax.data.features.kinds import FEW_VALUES, MOSTLY, infer_column, likely_values
 from rp_jax.data.features.quantities import Parsed
 from rp_jax.data.features.sampling import ColumnSample, sample_columns
@@ -24,33 +24,28 @@ def infer(
     if len(labels) > MAX_LABEL_COLUMNS:
         raise InputError(f"{len(labels):,} labels are more than the limit of {MAX_LABEL_COLUMNS:,}")
     roles = [*labels, *filter(None, [group])]
-    samples = sample_columns(_batches(tables, [*roles, *kinds]), labels=labels, kinds=kinds)
+    batches = (batch for table in tables for batch in checked_batches(table, roles, list(kinds)))
+    samples = sample_columns(batches, labels=labels, kinds=kinds)
     if not samples:
         raise InputError(f"{source}: the table has no rows")
     index = ColumnIndex(list(samples), source)
     roles = index.require(roles)
     if len(set(roles)) < len(roles):
         twice = max(roles, key=roles.count)
-        raise InputError(f"column {twice!r} is given twice as a label or the group")
+        raise InputError(f"column {twice!r} is given twice to --label or --group")
     asked = dict(zip(index.require(list(kinds)), kinds.values(), strict=True))
     names = sorted(samples.keys() - set(roles), key=lambda name: (name_key(name), name))
     columns = tuple(infer_column(name, samples[name], asked.get(name, "")) for name in names)
     schema = Schema(columns, tuple(roles[: len(labels)]), group=roles[-1] if group else "")
     if not schema.parts:
         taken = schema.describe().replace("\n", "; ")
-        raise InputError(f"{source}: no column is left to learn from ({taken})")
+        raise InputError(
+            f"{source}: no column is left to learn from ({taken}); "
+            "to use an ignored one, name it with --text, --category or --number"
+        )
     if len(labels) == 1:
         return _with_label_kind(schema, samples[roles[0]], asked.get(roles[0], ""))
     return dataclasses.replace(schema, label_kind="flags" if labels else "")
-
-
-def _batches(tables: Iterable[Table], required: list[str]) -> Iterator[Batch]:
-    """Every table's batches. A mistyped name is refused before the whole file has been read."""
-    for table in tables:
-        for number, batch in enumerate(table.batches()):
-            if number == 0 and not batch.omits_empty:
-                batch.index.require(required)
-            yield batch
 
 
 def _with_label_kind(schema: Schema, sample: ColumnSample, asked: str) -> Schema:

@@ -43,6 +43,11 @@ def infer_column(name: str, sample: ColumnSample, asked: str) -> Column:
         return Column(name, _TEXT_PARTS)
     if asked == "category":
         return _category(name, sample.cells)
+    if sample.values.type == pa.float64():  # Fractions need none of the checks on text below.
+        values = sample.values.to_numpy(zero_copy_only=False)
+        values = values[np.isfinite(values)]
+        if (values != np.floor(values)).any():
+            return _numeric(name, Quantity("number"), ".", values)
     filled = sample.cells.filter(pc.invert(is_missing(sample.cells)))
     quantity, parsed = _likeliest_quantity(filled)
     if asked == "number":
@@ -60,7 +65,7 @@ def infer_column(name: str, sample: ColumnSample, asked: str) -> Column:
     if matches(filled, _VECTOR).mean() > MOSTLY:
         raise InputError(
             f"column {name!r} holds lists of measurements; give each its own column, "
-            "or give this one the kind 'ignore'"
+            "or leave this one out with --ignore"
         )
     may_be_code = matches(filled, r"\d").mean() > 0.5 or _ID_NAME.fullmatch(name)
     if may_be_code and matches(filled, _CODE).all():

@@ -37,7 +37,7 @@ def read_labels(batch: Batch, schema: Schema, reader: QuantityReader) -> np.ndar
     [name] = schema.labels
     cells = batch.text(name)
     if schema.label_kind == "number":
-        labels = reader.read(batch, numeric_label_columns(schema)[0], cells)
+        labels = reader.read(batch, numeric_label_columns(schema)[0])
         _refuse(batch, name, cells, np.isinf(labels), "the label {} is infinite")
         is_absent = np.isnan(labels)
     else:
@@ -71,7 +71,7 @@ def _read_flags(batch: Batch, name: str) -> np.ndarray:
     for value, spellings in enumerate((_NO, _YES)):
         flags[pc.is_in(keys, spellings).to_numpy(zero_copy_only=False)] = value
     is_other = np.isnan(flags) & ~is_missing(cells).to_numpy(zero_copy_only=False)
-    cause = "with several labels, each must be 0 or 1, true or false, yes or no, or empty; got {}"
+    cause = "with several --label columns, each must be 0 or 1, true or false, or yes or no; got {}"
     _refuse(batch, name, cells, is_other, cause)
     return flags
 

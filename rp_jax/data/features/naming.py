@@ -64,7 +64,7 @@ def _name_hashes(cells: ColumnCells, kind: str, hashes: set[int]) -> dict[int, s
             for one, text in zip(found[is_wanted], shown.to_pylist(), strict=True)
         }
     template = '{}: "{}"' if kind == "words" else '{}: characters "{}"'
-    texts = ngrams.name_ngrams(ngrams.fold_cells(cells.text), kind, wanted)
+    texts = ngrams.name_ngrams(ngrams.prepare(cells.text), kind, wanted)
     return {one: template.format(name, text) for one, text in texts.items()}
 
 

@@ -7,6 +7,7 @@ one value at a time with `_absorb`, and keeps its top 47 bits after a last multi
 import numpy as np
 from numba.extending import register_jitable
 
+from rp_jax.core.sparse import Csr
 from rp_jax.cpu.runtime import cpu_kernel
 from rp_jax.data.features.schema import PART_SHIFT
 
@@ -44,8 +45,10 @@ def slot_count(entries: int) -> int:
 def _next_character(data: np.ndarray, at: int) -> tuple[np.int64, int]:
     """The code point that starts at a byte of valid UTF-8, and where the next one starts."""
     code, length = np.int64(data[np.uint64(at)]), 1
-    if code >= 0x80:
-        length = 2 if code < 0xE0 else 3 if code < 0xF0 else 4
+    if 0x80 <= code < 0xE0:  # as in most alphabets, and much quicker without the loop
+        return (code & 0x1F) << 6 | data[np.uint64(at + 1)] & 0x3F, at + 2
+    if code >= 0xE0:
+        length = 3 if code < 0xF0 else 4
         code &= 0x7F >> length
         for following in range(at + 1, at + length):
             code = code << 6 | data[np.uint64(following)] & 0x3F
@@ -53,12 +56,12 @@ def _next_character(data: np.ndarray, at: int) -> tuple[np.int64, int]:
 
 
 @register_jitable
-def _decode(data: np.ndarray, at: int, stop: int, classes: np.ndarray, codes: np.ndarray) -> int:
-    """Writes a cell's code points between two blanks, with every space as a blank. Counts them."""
+def _decode(data: np.ndarray, at: int, stop: int, folded: np.ndarray, codes: np.ndarray) -> int:
+    """Writes a cell's folded code points between two blanks, and counts them."""
     codes[0], length = _BLANK, 1
     while at < stop:
         code, at = _next_character(data, at)
-        codes[np.uint64(length)] = _BLANK if classes[np.uint64(code)] == SPACE else code
+        codes[np.uint64(length)] = folded[np.uint64(code)]
         length += 1
     codes[length] = _BLANK
     return length + 1
@@ -103,12 +106,11 @@ def _continues_word(codes: np.ndarray, at: int, classes: np.ndarray) -> bool:
 def count_words(
     offsets: np.ndarray,
     data: np.ndarray,
+    folded: np.ndarray,
     classes: np.ndarray,
     codes: np.ndarray,
     slots: np.ndarray,
-    indptr: np.ndarray,
-    ids: np.ndarray,
-    counts: np.ndarray,
+    rows: Csr,
     spans: np.ndarray,
 ) -> None:
     """Counts each cell's tokens, and its pairs of neighbouring tokens, into sparse rows.
@@ -116,17 +118,17 @@ def count_words(
     Args:
         offsets: `[n + 1]`, where each cell starts in `data`.
         data: UTF-8 bytes.
+        folded: What each code point counts as.
         classes: The class of each code point.
         codes: Working space for the longest cell's code points.
         slots: Zeros, for the hash table of the longest cell.
-        indptr: `[n + 1]`, filled in.
-        ids: Filled in with hashes.
-        counts: Filled in.
+        rows: Filled in with hashes and their counts.
         spans: `[entries, 2]`, filled in with each entry's range in `codes`, unless it is empty.
     """
+    indptr, ids, counts = rows
     end = 0
     for row in range(len(offsets) - 1):
-        length = _decode(data, offsets[row], offsets[row + 1], classes, codes)
+        length = _decode(data, offsets[row], offsets[row + 1], folded, codes)
         row_start, mask = end, slot_count(2 * length) - 1
         at, previous_start, previous = 1, 0, _SEED
         while at < length:
@@ -152,18 +154,18 @@ def count_words(
 def count_characters(
     offsets: np.ndarray,
     data: np.ndarray,
+    folded: np.ndarray,
     classes: np.ndarray,
     codes: np.ndarray,
     slots: np.ndarray,
-    indptr: np.ndarray,
-    ids: np.ndarray,
-    counts: np.ndarray,
+    rows: Csr,
     spans: np.ndarray,
 ) -> None:
     """As `count_words`, for runs of characters within a word that has a blank at each end."""
+    indptr, ids, counts = rows
     end = 0
     for row in range(len(offsets) - 1):
-        length = _decode(data, offsets[row], offsets[row + 1], classes, codes)
+        length = _decode(data, offsets[row], offsets[row + 1], folded, codes)
         row_start, mask = end, slot_count(NGRAMS_PER_CHARACTER * length) - 1
         for start in range(length - 1):
             if codes[start] == _BLANK and codes[start + 1] == _BLANK:
@@ -192,13 +194,14 @@ def hash_cells(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
 
 
 @cpu_kernel
-def unknown_characters(
-    offsets: np.ndarray, data: np.ndarray, classes: np.ndarray
-) -> list[np.int64]:
-    unknown = set()
-    at = offsets[0]
-    while at < offsets[-1]:
-        code, at = _next_character(data, at)
-        if code >= 0x80 and classes[code] == UNKNOWN:
-            unknown.add(code)
-    return list(unknown)
+def has_other_characters(offsets: np.ndarray, data: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """`[n]`, true where a cell has a code point beyond ASCII that is not `known`."""
+    found = np.zeros(len(offsets) - 1, np.bool_)
+    for row in range(len(found)):
+        at, stop, all_known = offsets[row], offsets[row + 1], True
+        while at < stop:
+            code, at = _next_character(data, at)
+            if code >= 0x80:
+                all_known &= known[np.uint64(code)]
+        found[row] = not all_known
+    return found

@@ -102,8 +102,12 @@ class QuantityReader:
         self._seen: dict[str, set[str]] = {column.name: set() for column in self._columns}
         self._has_seen_all = False
 
-    def read(self, batch: Batch, column: Column, cells: pa.Array) -> np.ndarray:
+    def read(self, batch: Batch, column: Column) -> np.ndarray:
         """float64 `[n]`, NaN where missing. Refuses what is unreadable or stays ambiguous."""
+        floats = batch.floats(column.name)
+        if floats is not None and column.quantity == Quantity("number"):
+            return floats.to_numpy(zero_copy_only=False)
+        cells = batch.text(column.name)
         parsed = self._parse(column, cells)
         if parsed.unreadable.any() and not column.odd_cell:
             row = int(parsed.unreadable.argmax())
@@ -120,7 +124,8 @@ class QuantityReader:
             doubt = "may have the day or the month first; write dates like 2024-01-31"
         else:
             doubt = f"may be {one[row]:g} or {other[row]:g}; write numbers like 1234 or 1.2340"
-        raise batch.error(row, column.name, f"{cells[row].as_py()!r} {doubt}")
+        cause = f"{cells[row].as_py()!r} {doubt}, or train with --category if these are codes"
+        raise batch.error(row, column.name, cause)
 
     def _parse(self, column: Column, cells: pa.Array) -> Parsed:
         assert column.quantity

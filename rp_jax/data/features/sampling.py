@@ -1,6 +1,7 @@
 """One pass over the training table, which gathers what is needed to decide each column's kind."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rp_jax.data.features.batches import Batch, ColumnIndex, check_width, name_key
-from rp_jax.data.features.cells import TEXT, matches
+from rp_jax.data.features.cells import as_text, matches
 from rp_jax.data.features.quantities import Parsed, is_missing
 from rp_jax.data.features.schema import Quantity
 from rp_jax.data.features.spellings import quantity_of
@@ -26,7 +27,7 @@ class ColumnSample:
     """Cells from all over one column, and the rare ones that a sample could miss.
 
     Attributes:
-        cells: The sampled cells, cut to their first characters.
+        values: The sampled cells, cut to their first characters, or a float64 column's numbers.
         share: The share of the table's rows that were sampled.
         first_quantity: What the first filled cell is.
         odd_cell: The first cell that shows that the column is not all of one quantity.
@@ -34,14 +35,32 @@ class ColumnSample:
         file_notations: The notations seen in the numeric columns of a CSV file, shared by all.
     """
 
-    cells: pa.Array
+    values: pa.Array
     file_notations: set[str]
     share: float = 1.0
     first_quantity: Quantity | None = None
     odd_cell: str = ""
     has_codes: bool = False
 
-    def search(self, cells: pa.Array, *, is_label: bool, is_delimited: bool) -> None:
+    @functools.cached_property
+    def cells(self) -> pa.Array:
+        """The finished sample as text."""
+        return as_text(self.values)
+
+    def add(self, batch: Batch, name: str, *, is_label: bool) -> None:
+        """Appends a batch's rows."""
+        floats = batch.floats(name)
+        if floats is not None and self.values.type == floats.type and not is_label:
+            self.values = pa.concat_arrays([self.values, floats])
+            if not np.isnan(floats.to_numpy(zero_copy_only=False)).all():
+                self.first_quantity = Quantity("number")
+            return
+        cells = batch.text(name)
+        self._search(cells, is_label=is_label, is_delimited=bool(batch.separator))
+        shortened = pc.utf8_slice_codeunits(cells, 0, _SAMPLE_CELL_LENGTH)
+        self.values = pa.concat_arrays([as_text(self.values), shortened])
+
+    def _search(self, cells: pa.Array, *, is_label: bool, is_delimited: bool) -> None:
         """Looks through all of a batch's cells for the rare ones."""
         if is_label and not self.has_codes:
             self.has_codes = bool(matches(cells, _NOT_A_PLAIN_NUMBER).any())
@@ -73,9 +92,7 @@ def sample_columns(
         known = ColumnIndex(list(samples), batch.source)
         for name in batch.names:
             if name not in samples and known.find(name) is None:
-                samples[name] = ColumnSample(
-                    pa.repeat(pa.scalar("", TEXT), len(priorities)), notations
-                )
+                samples[name] = ColumnSample(pa.nulls(len(priorities), pa.float64()), notations)
         check_width(len(samples), batch.source)
         priorities, rows = np.concatenate([priorities, random.random(batch.n)]), rows + batch.n
         size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(samples), 1))
@@ -83,13 +100,7 @@ def sample_columns(
         priorities = priorities[chosen]
         unread = {batch.index.find(name) for name in ignored} - {None}
         for name, sample in samples.items():
-            if batch.index.find(name) in unread:
-                continue
-            cells = batch.text(name)
-            sample.search(
-                cells, is_label=name_key(name) in label_keys, is_delimited=bool(batch.separator)
-            )
-            shortened = pc.utf8_slice_codeunits(cells, 0, _SAMPLE_CELL_LENGTH)
-            sample.cells = pa.concat_arrays([sample.cells, shortened]).take(chosen)
-            sample.share = len(chosen) / rows
+            if batch.index.find(name) not in unread:
+                sample.add(batch, name, is_label=name_key(name) in label_keys)
+                sample.values, sample.share = sample.values.take(chosen), len(chosen) / rows
     return samples

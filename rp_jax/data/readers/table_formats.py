@@ -5,9 +5,11 @@ import functools
 import io
 import itertools
 import json
+import os
+import select
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,7 +20,7 @@ from rp_jax.core.errors import InputError
 from rp_jax.data.features import batches, cells
 from rp_jax.data.features.batches import Batch, Table
 from rp_jax.data.features.cells import TEXT
-from rp_jax.data.readers.delimited import read_delimited
+from rp_jax.data.readers.delimited import Rows, read_delimited
 from rp_jax.data.readers.opening import STANDARD_INPUT, open_decompressed
 
 _MAX_LINE_LENGTH = 1 << 27
@@ -43,12 +45,20 @@ def open_table(path: str, name: str, wanted: Sequence[str], *, is_labelled: bool
             if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
                 raise InputError(f"{name}: this is a spreadsheet or an archive; save it as CSV")
             lines = _text_lines(file, json.detect_encoding(start), name)
-            head = list(_through_first_filled(lines))
-            lines = itertools.chain(head, lines)
-            if _is_json("".join(head)):
-                yield from _read_json(lines, name)
-            else:
-                yield from read_delimited(lines, name, wanted, is_labelled=is_labelled)
+            first, lines = _first_filled(lines)
+            opening = "".join(first[:100].split())
+            if opening in ("[", "{", "[]") or opening.startswith(('{"', "{}", "[{")):
+                is_array = opening.startswith("[")
+                names: list[str] = []
+                rows = _json_rows(lines, names, name, is_array=is_array)
+                for arrays, numbers in _in_batches(rows, file):
+                    yield Batch(name, names.copy(), arrays, numbers, not is_array, omits_empty=True)
+            elif first:
+                names, separator, rows = read_delimited(
+                    lines, name, wanted, is_labelled=is_labelled
+                )
+                for arrays, numbers in _in_batches(rows, file):
+                    yield Batch(name, names, arrays, numbers, has_lines=True, separator=separator)
 
     return Table(name, read_batches, rereadable=path != STANDARD_INPUT and Path(path).is_file())
 
@@ -74,23 +84,44 @@ def _text_lines(file: IO[bytes], encoding: str, name: str) -> Iterator[str]:
             text.detach()  # or else the wrapper would close standard input
 
 
-def _through_first_filled(lines: Iterator[str]) -> Iterator[str]:
+def _first_filled(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
+    """The first line that is not blank, and all the lines again."""
+    head = []
     for line in lines:
-        yield line
+        head.append(line)
         if line.strip():
+            break
+    return "".join(head).strip(), itertools.chain(head, lines)
+
+
+def _in_batches(rows: Rows, file: IO[bytes]) -> Iterator[tuple[list[pa.Array], np.ndarray]]:
+    """Each batch's columns and line numbers. A batch also ends when a pipe's writer pauses."""
+    is_pipe = os.name == "posix" and _is_uncompressed(file) and not file.seekable()
+    while True:
+        numbers, batch, characters = [], [], 0
+        for number, row in rows:
+            numbers.append(number)
+            batch.append(row)
+            characters += len("".join(row))
+            if len(batch) >= batches.batch_rows(len(row)) or characters > batches.BATCH_CHARACTERS:
+                break
+            if is_pipe and not select.select([file], [], [], 0)[0]:
+                break
+        if not batch:
             return
+        columns = itertools.zip_longest(*batch, fillvalue="")
+        yield [pa.array(column, TEXT) for column in columns], np.array(numbers)
 
 
-def _is_json(first_line: str) -> bool:
-    start = "".join(first_line.lstrip()[:100].split())
-    return start in ("[", "{", "[]") or start.startswith(('{"', "{}", "[{"))
+def _is_uncompressed(file: IO[bytes]) -> bool:
+    return isinstance(getattr(file, "raw", None), io.FileIO)
 
 
 def _read_parquet(file: IO[bytes], name: str) -> Iterator[Batch]:
     import pyarrow.parquet
 
     with contextlib.ExitStack() as stack:
-        if not (isinstance(getattr(file, "raw", None), io.FileIO) and file.seekable()):
+        if not (_is_uncompressed(file) and file.seekable()):
             copy = stack.enter_context(tempfile.TemporaryFile())  # Parquet is read from its end.
             shutil.copyfileobj(file, copy)
             file = copy
@@ -105,55 +136,46 @@ def _read_parquet(file: IO[bytes], name: str) -> Iterator[Batch]:
             first_row += len(rows)
 
 
-def _read_json(lines: Iterator[str], name: str) -> Iterator[Batch]:
-    """JSON Lines, or one JSON array of objects. A key that a row lacks is an empty cell."""
-    records = _json_records(lines, name)
-    while True:
-        columns: dict[str, list[bytes]] = {}
-        numbers: list[int] = []
-        size, has_lines = 0, True
-        for number, has_lines, record in records:  # noqa: B007
-            for key, value in _flattened(record):
-                column = columns.setdefault(key, [])
-                del column[len(numbers) :]
-                column += [b""] * (len(numbers) - len(column))
-                column.append(cells.plain_text(value).encode(errors="replace"))
-                size += len(column[-1])
-            numbers.append(number)
-            if len(numbers) >= batches.batch_rows(len(columns)) or size > batches.BATCH_CHARACTERS:
-                break
-        if not numbers:
-            return
-        arrays = [pa.array(x + [b""] * (len(numbers) - len(x)), TEXT) for x in columns.values()]
-        yield Batch(name, list(columns), arrays, np.array(numbers), has_lines, omits_empty=True)
+def _json_rows(lines: Iterator[str], names: list[str], source: str, *, is_array: bool) -> Rows:
+    """JSON Lines, or one array of objects. Appends to `names` each column that first turns up."""
+    positions: dict[str, int] = {}  # of every spelling of a key
+    first_spellings: dict[str, str] = {}
+    records: Iterator[tuple[int, Any]]
+    if is_array:
+        records = enumerate(_parse_json("".join(lines), 1, source), 1)
+    else:
+        filled = ((number, line.rstrip()) for number, line in enumerate(lines, 1) if line.strip())
+        records = ((number, _parse_json(line, number, source)) for number, line in filled)
+    for number, record in records:
+        place = f"{source}: row {number}" if is_array else f"{source}:{number}"
+        if not isinstance(record, dict):
+            raise InputError(f"{place}: expected a JSON object, with a key for each column")
+        values = dict(_flattened(record))
+        for key in (key for key in values if key not in positions):
+            first = first_spellings.setdefault(batches.name_key(key), key)
+            if first in values:  # The key is new, or this row shows that two spellings differ.
+                positions[key] = len(names)
+                names.append(key)
+            else:
+                positions[key] = positions[first]
+        row = {positions[key]: cells.plain_text(value) for key, value in values.items()}
+        if len(row) < len(values):
+            raise InputError(f"{place}: two keys differ only in letter case or spacing; rename one")
+        yield number, [row.get(position, "") for position in range(len(names))]
 
 
-def _json_records(lines: Iterator[str], name: str) -> Iterator[tuple[int, bool, dict[str, Any]]]:
-    """Each object, after its number and whether that counts lines or an array's items."""
-    is_first = True
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        is_array = is_first and line.lstrip().startswith("[")
-        is_first = False
-        try:
-            value = json.loads(line + "".join(lines) if is_array else line.rstrip())
-        except (ValueError, RecursionError) as error:
-            place = number + getattr(error, "lineno", 1) - 1
-            cause = getattr(error, "msg", "too long or too deep")
-            raise InputError(
-                f"{name}:{place}: expected a JSON object on each line ({cause})"
-            ) from None
-        for place, record in enumerate(value, 1) if is_array else [(number, value)]:
-            if not isinstance(record, dict):
-                where = f": row {place}" if is_array else f":{place}"
-                raise InputError(
-                    f"{name}{where}: expected a JSON object, with a key for each column"
-                )
-            yield place, not is_array, record
+def _parse_json(text: str, first_line: int, source: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        cause = getattr(error, "msg", "too long or too deep")
+        raise InputError(
+            f"{source}:{line}: expected a JSON object on each line ({cause})"
+        ) from None
 
 
-def _flattened(record: dict[str, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
+def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key.strip()}.")
