@@ -87,11 +87,15 @@ def test_words_in_other_scripts():
         ("ＡＢ", "ab"),
         ("don’t", "don't"),
         ("a\xa0b", "a b"),
+        ("ПРИВЕТ ΟΔΟΣ", "привет οδος"),
+        ("한", "\u1112\u1161\u11ab"),
     ],
 )
 def test_text_that_reads_the_same_has_the_same_features(pair):
-    one, other = (featurize_frame([text], TEXT) for text in pair)
-    np.testing.assert_array_equal(one.ids, other.ids)
+    # Twice, because characters that have been met before take a quicker way.
+    first, *others = (featurize_frame([text], TEXT) for text in 2 * pair)
+    for other in others:
+        np.testing.assert_array_equal(first.ids, other.ids)
 
 
 def test_the_hash_never_changes():

@@ -5,7 +5,9 @@ import csv
 import gzip
 import io
 import lzma
+import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -131,6 +133,29 @@ def test_standard_input(name, monkeypatch, write):
 
 
 @pytest.mark.parametrize(
+    "messages",
+    [
+        ["Title\n\nid,text\n1,a\n", '2,"b\nc"\n', "3,d\r\n"],
+        ["id\ttext\n1\ta\n", '2\t"b\nc"\n', '3\t"d" e\n'],
+        [f'{{"id": {n}, "text": "a"}}\n' for n in (1, 2, 3)],
+    ],
+    ids=["csv", "tsv", "json"],
+)
+def test_each_row_of_a_pipe_is_answered_before_the_next_is_written(messages, monkeypatch):
+    read_end, write_end = os.pipe()
+    blocks = stream_table("-", infer_frame_schema(["any text"]), need_labels=False, keep=["id"])
+    with (
+        os.fdopen(read_end) as stdin,
+        ThreadPoolExecutor(1) as pool,
+        os.fdopen(write_end, "wb", buffering=0) as writer,
+    ):
+        monkeypatch.setattr(sys, "stdin", stdin)
+        for number, message in enumerate(messages, 1):
+            writer.write(message.encode())
+            assert pool.submit(next, blocks).result(timeout=60).kept == {"id": [str(number)]}
+
+
+@pytest.mark.parametrize(
     "content",
     ["1 2:3 4:5\n", "# a, b\nspam 2:3\n", "1,5 2:3\n", "spam\nham 1:2\n", "1 |a b:2\n", "1 2 3\n"],
 )
@@ -173,6 +198,33 @@ def test_json_rows_may_omit_keys_and_nest(write, small_batches):
     lines = '{"text": "a"}\n' * 8 + '{"user": {"age": 3}, "tags": ["x", 1]}\n'
     columns = kept(write(lines, "t.jsonl"), "text", "user.age", "tags")
     assert [column[-2:] for column in columns] == [["a", ""], ["", "3"], ["", "x|1"]]
+
+
+def test_json_keys_may_change_case(write):
+    lines = '{"text": "a"}\n{"Text": "b", "x": 1, "X": 2}\n{"TEXT ": "c", "X": 3}\n'
+    columns = kept(write(lines, "t.jsonl"), "text", "x", "X")
+    assert columns == [["a", "b", "c"], ["", "1", ""], ["", "2", "3"]]
+    with pytest.raises(InputError, match=r"t\.jsonl:4: two keys differ only in letter case"):
+        kept(write(lines + '{"text": "d", "Text": "e"}\n', "t.jsonl"), "text")
+    with pytest.raises(InputError, match=r"t\.jsonl:1: expected a JSON object"):
+        kept(write("// exported today\n" + lines, "t.jsonl"), "text")
+
+
+def test_a_name_may_hold_a_line_end(write):
+    assert kept(write('"order\nid",text\n1,a\n'), "order id") == [["1"]]
+
+
+def test_lines_above_the_only_name_are_not_dropped(write):
+    with pytest.raises(InputError, match=":2: the column names come after what looks like a row"):
+        kept(write("call me\ntext\nlater\n"), "text")
+
+
+def test_a_column_may_be_floats_in_one_part_and_text_in_the_next(write):
+    first = write(pd.DataFrame({"x": [0.5, np.nan], "label": "a"}).to_parquet(), "part-0")
+    parts = [first, write("x,label\n2.5,b\n"), first]
+    whole = write("x,label\n0.5,a\n,a\n2.5,b\n0.5,a\n,a\n", "whole.csv")
+    assert infer_schema(parts) == infer_schema(whole)
+    np.testing.assert_equal(read(parts), read(whole))
 
 
 def labels_of(write, cells, separator=",", others="1"):

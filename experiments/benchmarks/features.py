@@ -8,13 +8,13 @@ import pandas as pd
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from experiments.benchmarks.timing import Row, median
-from rp_jax.data.features import featurize_frame, infer_frame_schema
+from rp_jax.data.features import Column, Schema, featurize_frame
 
 _COUNTS = {"n_features": 2**30, "norm": None, "alternate_sign": False, "dtype": np.float32}
-_PEERS = (
-    HashingVectorizer(token_pattern=r"\w+(?:'\w+)*|\S", ngram_range=(1, 2), **_COUNTS),
-    HashingVectorizer(analyzer="char_wb", ngram_range=(2, 5), **_COUNTS),
-)
+_PEERS = {
+    "words": HashingVectorizer(token_pattern=r"\w+(?:'\w+)*|\S", ngram_range=(1, 2), **_COUNTS),
+    "characters": HashingVectorizer(analyzer="char_wb", ngram_range=(2, 5), **_COUNTS),
+}
 
 
 def _made_up_texts(letters: str, n: int = 20_000) -> list[str]:
@@ -36,16 +36,17 @@ def _corpora(folder: Path) -> Iterator[tuple[str, list[str]]]:
             yield path.parent.name, table["text"].tolist()
 
 
-def _compare(name: str, texts: list[str]) -> Row:
-    schema = infer_frame_schema(texts)
+def _compare(name: str, texts: list[str], parts: tuple[str, ...]) -> Row:
+    schema = Schema((Column("text", parts),))
     ours = median(lambda: featurize_frame(texts, schema))
-    peer = median(lambda: [vectorizer.transform(texts) for vectorizer in _PEERS])
+    peer = median(lambda: [_PEERS[part].transform(texts) for part in parts])
     megabytes = sum(len(text.encode()) for text in texts) / 1e6
-    case = f"Word and character n-grams: {name}, {len(texts):,} rows"
+    case = f"N-grams of {' and '.join(parts)}: {name}, {len(texts):,} rows"
     return Row(case, ours, "HashingVectorizer", peer, f"{megabytes / ours:.0f} MB/s; target 10×")
 
 
 def features(folder: Path) -> Iterator[Row]:
     """Both sides start from a list of Python strings and end with sparse rows of counts."""
     for name, texts in _corpora(folder):
-        yield _compare(name, texts)
+        yield _compare(name, texts, ("words", "characters"))
+        yield _compare(name, texts, ("words",))

@@ -27,7 +27,7 @@ class _Header(NamedTuple):
     """A line that may be the header, split at one separator."""
 
     wanted_names: int
-    filled_cells: int
+    filled_cells: int  # none in a comment
     line: int
     separator: str
     cells: list[str]
@@ -66,27 +66,27 @@ def read_delimited(
 def _find_header(lines: Iterator[str], wanted: Sequence[str], source: str) -> _Header:
     """The first line that has the most wanted names. No line is read after one that has all."""
     keys = {name_key(name) for name in wanted}
-    candidates: list[_Header] = []
-    comments = set()
+    candidates: dict[tuple[int, str], _Header] = {}
     for number, line in enumerate(itertools.islice(lines, _LINES_TO_HEADER), 1):
-        splits = []
         for separator in _SEPARATORS:
             cells, _ = _peek_row(line, lines, delimiter=separator, skipinitialspace=True)
             filled = [cell[:1000] for cell in cells[: MAX_COLUMNS + 1] if cell.strip()]
             names = len(keys.intersection(map(name_key, filled)))
-            splits.append(_Header(names, len(filled), number, separator, cells or [""]))
-        candidates.append(max(splits, key=lambda split: split[:2]))
-        if line.startswith(("#", "sep=")):
-            comments.add(number)
-        if candidates[-1].wanted_names == len(keys):
+            is_comment = line.startswith(("#", "sep="))
+            width = 0 if is_comment and not names else len(filled)
+            candidates[number, separator] = _Header(names, width, number, separator, cells or [""])
+        if any(candidate.wanted_names == len(keys) for candidate in candidates.values()):
             break
     # If no line has a wanted name, the error is to list the first line of several cells.
-    best = max(candidates, key=lambda line: (line.wanted_names, min(line.filled_cells, 2)))
-    if best.line > 1 and best.line - 1 not in comments:
-        above = candidates[best.line - 2]
-        if above.separator == best.separator and above.filled_cells >= best.filled_cells > 1:
-            cause = "the column names come after what looks like a row; move them to the first line"
-            raise InputError(f"{source}:{best.line}: {cause}")
+    first = max(candidates.values(), key=lambda one: (one.wanted_names, min(one.filled_cells, 2)))
+    best = max(
+        (candidates[first.line, separator] for separator in _SEPARATORS),
+        key=lambda one: (one.wanted_names, one.filled_cells),
+    )
+    above = candidates.get((best.line - 1, best.separator))
+    if above and above.filled_cells >= best.filled_cells > 0:
+        cause = "the column names come after what looks like a row; move them to the first line"
+        raise InputError(f"{source}:{best.line}: {cause}")
     return best
 
 

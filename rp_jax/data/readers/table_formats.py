@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import os
+import re
 import select
 import shutil
 import tempfile
@@ -24,6 +25,8 @@ from rp_jax.data.readers.delimited import Rows, read_delimited
 from rp_jax.data.readers.opening import STANDARD_INPUT, open_decompressed
 
 _MAX_LINE_LENGTH = 1 << 27
+_JSON_SUFFIX = re.compile(r"\.(jsonl|ndjson|json)(\.(gz|bz2|xz|zst))?$")
+_JSON_START = re.compile(r'(\[\s*)?\{\s*("|\}|$)|\[\s*\]?$')
 
 
 def open_table(path: str, name: str, wanted: Sequence[str], *, is_labelled: bool = True) -> Table:
@@ -46,19 +49,20 @@ def open_table(path: str, name: str, wanted: Sequence[str], *, is_labelled: bool
                 raise InputError(f"{name}: this is a spreadsheet or an archive; save it as CSV")
             lines = _text_lines(file, json.detect_encoding(start), name)
             first, lines = _first_filled(lines)
-            opening = "".join(first[:100].split())
-            if opening in ("[", "{", "[]") or opening.startswith(('{"', "{}", "[{")):
-                is_array = opening.startswith("[")
+            if _JSON_START.match(first) or _JSON_SUFFIX.search(name):
                 names: list[str] = []
+                is_array = first.startswith("[")
                 rows = _json_rows(lines, names, name, is_array=is_array)
-                for arrays, numbers in _in_batches(rows, file):
-                    yield Batch(name, names.copy(), arrays, numbers, not is_array, omits_empty=True)
+                new_batch = functools.partial(Batch, has_lines=not is_array, omits_empty=True)
             elif first:
                 names, separator, rows = read_delimited(
                     lines, name, wanted, is_labelled=is_labelled
                 )
-                for arrays, numbers in _in_batches(rows, file):
-                    yield Batch(name, names, arrays, numbers, has_lines=True, separator=separator)
+                new_batch = functools.partial(Batch, has_lines=True, separator=separator)
+            else:
+                return
+            for arrays, numbers in _in_batches(rows, file):
+                yield new_batch(name, names.copy(), arrays, numbers)
 
     return Table(name, read_batches, rereadable=path != STANDARD_INPUT and Path(path).is_file())
 
