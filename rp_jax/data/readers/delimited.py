@@ -157,12 +157,12 @@ def _checked_rows(
     """The rows that hold data, each with `width` cells."""
     first_total, last_line, last_row = 0, 0, header
     for number, row in rows:
-        if not any(map(str.strip, row)):
+        if not "".join(row).strip():
             if is_labelled or len(row) < width:
                 continue
         elif row[-1] == header[-1] and [row[0].lstrip("\ufeff"), *row[1:]] == header:
             continue  # Files that were joined end to end repeat their header.
-        if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
+        if len(row) < width or (len(row) > width and "".join(row[width:]).strip()):
             advice = "; quote cells that contain the separator" if len(row) > width else ""
             cause = f"the header has {width:,} cells but this row has {len(row):,}{advice}"
             raise InputError(f"{source}:{number}: {cause}")

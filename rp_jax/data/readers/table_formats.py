@@ -102,19 +102,25 @@ def _in_batches(rows: Rows, file: IO[bytes]) -> Iterator[tuple[list[pa.Array], n
     """Each batch's columns and line numbers. A batch also ends when a pipe's writer pauses."""
     is_pipe = os.name == "posix" and _is_uncompressed(file) and not file.seekable()
     while True:
-        numbers, batch, characters = [], [], 0
-        for number, row in rows:
+        # One flat list, because keeping a list for each row doubles the time in garbage collection.
+        numbers, widths, flat, characters = [], [], [], 0
+        for number, row in itertools.islice(rows, batches.BATCH_ROWS):
             numbers.append(number)
-            batch.append(row)
+            widths.append(len(row))
+            flat += row
             characters += len("".join(row))
-            if len(batch) >= batches.batch_rows(len(row)) or characters > batches.BATCH_CHARACTERS:
+            is_full = len(numbers) * len(row) >= batches.BATCH_CELLS
+            if is_full or characters > batches.BATCH_CHARACTERS:
                 break
             if is_pipe and not select.select([file], [], [], 0)[0]:
                 break
-        if not batch:
+        if not numbers:
             return
-        columns = itertools.zip_longest(*batch, fillvalue="")
-        yield [pa.array(column, TEXT) for column in columns], np.array(numbers)
+        # Rows of JSON get wider as keys turn up. What the earlier ones lack is null.
+        all_cells, width = pa.array(flat, TEXT), np.array(widths)
+        starts = np.cumsum(width) - width
+        positions = (pa.array(starts + at, mask=width <= at) for at in range(width.max()))
+        yield [all_cells.take(column) for column in positions], np.array(numbers)
 
 
 def _is_uncompressed(file: IO[bytes]) -> bool:
