@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 import scipy.sparse
 
 import rp_jax as rp
@@ -23,9 +24,8 @@ QUICK_FLAGS = [f"--config.{name}={value}" for name, value in QUICK.items()]
 
 
 def quick_config(**changes):
-    from rp_jax.pipeline.config import (
-        updated,  # Not at the top: the projections' tests need no flax.nnx.
-    )
+    # Not at the top: the projections' tests need no flax.nnx.
+    from rp_jax.pipeline.config import updated
 
     changes = {name.replace("__", "."): value for name, value in changes.items()}
     return updated(rp.default_config(), QUICK | changes)
@@ -86,6 +86,15 @@ def files_limited_to(size):
 
 def rp_jax(*arguments):
     cli.main([str(argument) for argument in arguments])
+
+
+def refused(*arguments):
+    """The one line with which a command stops."""
+    with pytest.raises(SystemExit) as stop:
+        rp_jax(*arguments)
+    assert isinstance(stop.value.code, str)
+    assert "\n" not in stop.value.code
+    return stop.value.code
 
 
 def python(*arguments, **options):

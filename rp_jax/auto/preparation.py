@@ -78,7 +78,7 @@ def prepare(data: Dataset, task: Task, settings: Settings, stage: Stage) -> Prep
     examples = data.train
     counts = np.ones(len(examples.y)) if settings.counts is None else settings.counts
     if settings.folds is None:
-        examples, counts = merge_copies(examples, task, counts)
+        examples, counts = merge_copies(examples, task, counts, data.schema)
     vocabulary = vocabulary_of(examples, stage, by_frequency=settings.folds is None)
     _check_limits(examples, task, len(vocabulary), settings.linear)
     bags = bags_of(data.schema, vocabulary)

@@ -86,13 +86,16 @@ def held_out(splits: Sequence[Split], field: str) -> np.ndarray:
     return np.concatenate([getattr(split.held, field) for split in splits])
 
 
-def merge_copies(examples: Examples, task: Task, counts: np.ndarray) -> tuple[Examples, np.ndarray]:
+def merge_copies(
+    examples: Examples, task: Task, counts: np.ndarray, schema: Schema | None
+) -> tuple[Examples, np.ndarray]:
     """Keeps one of the rows that agree in features, label and group, and adds up their `counts`.
 
     Rows that agree only in their features become one group. Rows that fit memory come back in an
     order that depends on their contents alone, so a weight of two and a second copy give one model.
     """
-    keys, targets = content_keys(examples), task.encode(examples.y, examples.name)
+    targets = task.encode(examples.y, examples.name)
+    keys = content_keys(examples, schema, len(np.unique(task.strata(targets))))
     labels = np.ascontiguousarray(targets).view(f"V{targets[0].nbytes}").ravel()
     identity = keys
     for other in (labels if targets.ndim > 1 else targets, examples.groups):

@@ -2,7 +2,9 @@
 
 import argparse
 import importlib
+import os
 import signal
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +19,7 @@ _OVERRIDES = (
     "--config.train.class_weights=balanced."
 )
 _SEVERAL: dict[str, Any] = {"action": "extend", "nargs": "+"}
+_COLUMN_OPTIONS = "--keep", "--label", "--text", "--category", "--number", "--ignore"
 _WORKDIR = "the --workdir of a training run"
 
 
@@ -116,9 +119,39 @@ def _add_model_options(parser: argparse.ArgumentParser, about_files: str) -> Non
     parser.add_argument("--config", default="", metavar="FILE.py", help=about_config)
 
 
+def _with_column_lists_ended(argv: Sequence[str]) -> list[str]:
+    """Spells `--label a b train.csv` as `--label=a --label=b train.csv`.
+
+    argparse would take the file for a third column. A list ends at the first existing path after
+    its first name, unless the command's files stand before its options and so cannot be meant.
+    """
+    leading = argv[1 : 3 if "predict" in argv[:1] else 2]
+    if not any(map(_is_option, leading)):
+        return list(argv)
+    words: list[str] = []
+    option = ""  # whose list is being read
+    for word in argv:
+        if _is_option(word):
+            option = word if word in _COLUMN_OPTIONS else ""
+            words.append(word)
+        elif option and words[-1] == option:
+            words[-1] = f"{option}={word}"
+        elif option and word != "-" and not os.path.exists(word):  # noqa: PTH110
+            words.append(f"{option}={word}")
+        else:
+            option = ""
+            words.append(word)
+    return words
+
+
+def _is_option(word: str) -> bool:
+    return word.startswith("-") and word != "-"
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     """`rp-jax`."""
     parser = _parser()
+    argv = _with_column_lists_ended(sys.argv[1:] if argv is None else argv)
     known, rest = parser.parse_known_args(argv)
     arguments = vars(known)
     command = arguments.pop("command")

@@ -7,20 +7,31 @@ copies only if their values are too unusual for that.
 """
 
 import hashlib
+from collections.abc import Callable
 
 import numpy as np
 
 from rp_jax.core.sparse import Csr
 from rp_jax.data.dataset import Examples
-from rp_jax.data.features.schema import PART_SHIFT
-from rp_jax.data.ids import distinct_ids
+from rp_jax.data.features.schema import PART_SHIFT, Schema
+from rp_jax.data.view import View
 
 _SAMPLE_NONZEROS = 1 << 21  # from which the frequencies of values are estimated
 _LONGEST_BY_CHANCE = 100  # nonzeros
+_FEWEST_EXPECTED = 0.5  # times that chance must give a row, for its repeats to be put down to it
+_FEW_DISTINCT, _OFTEN = 20, 10  # rows, and repeats of one
+_MARGIN = 30  # Features that go together make chance seem rarer than it is.
 
 
-def content_keys(examples: Examples) -> np.ndarray:
-    """A uint64 for each row, which its copies share. A row that agrees by chance has its own."""
+def content_keys(examples: Examples, schema: Schema | None = None, strata: int = 1) -> np.ndarray:
+    """A uint64 for each row, which its copies share. A row that agrees by chance has its own.
+
+    Args:
+        examples: The rows.
+        schema: If they come from a table.
+        strata: How many classes a split must keep. With no more distinct rows than that, none
+            could be held out with its copies.
+    """
     X = examples.X
     if examples.is_images:
         digests = (hashlib.blake2b(image.tobytes(), digest_size=8).digest() for image in X)
@@ -29,34 +40,69 @@ def content_keys(examples: Examples) -> np.ndarray:
     _, first, which, repeats = np.unique(
         keys, return_index=True, return_inverse=True, return_counts=True
     )
-    repeated = np.flatnonzero((repeats > 1) & (X.lengths(first) <= _LONGEST_BY_CHANCE))
-    if not len(repeated):
-        return keys
-    is_chance = np.zeros(len(first), bool)
-    # Features that go together make chance seem rarer than it is, hence the wide margin.
-    is_chance[repeated] = _expected_repeats(examples, first[repeated]) > repeats[repeated] / 30
+    # Where the same few rows come again and again, new rows will be those too.
+    is_chance = (repeats >= _OFTEN) & (len(first) <= _FEW_DISTINCT) | (len(first) <= strata)
+    doubtful = np.flatnonzero((repeats > 1) & ~is_chance & (X.lengths(first) <= _LONGEST_BY_CHANCE))
+    if len(doubtful):
+        expected = _expected_repeats(X, first[doubtful], schema)
+        is_chance[doubtful] = expected > np.maximum(_FEWEST_EXPECTED, repeats[doubtful] / _MARGIN)
     return np.where(is_chance[which], keys + _mixed(np.arange(len(keys), dtype=np.uint64)), keys)
 
 
-def _expected_repeats(examples: Examples, rows: np.ndarray) -> np.ndarray:
-    """How often each of `rows` would occur if its features were independent of one another."""
-    X = examples.X
+def _expected_repeats(X: View, rows: np.ndarray, schema: Schema | None) -> np.ndarray:
+    """How often chance alone would give each of `rows`."""
     sample = X[:: max(1, X.nnz // _SAMPLE_NONZEROS)]
-    seen, numbers = distinct_ids(_entry_hashes(sample).view(np.int64) & (2**63 - 1))
-    if not len(seen):
-        return np.full(len(rows), np.inf)
-    order, counts = np.argsort(seen), np.bincount(numbers)
-    expected = []
-    for _, block in X.subset(rows).blocks():
-        entries = _entry_hashes(block).view(np.int64) & (2**63 - 1)
-        at = order[np.minimum(seen.searchsorted(entries, sorter=order), len(seen) - 1)]
-        frequency = np.where(seen[at] == entries, counts[at], 1) / sample.n
-        # A table gives a column several features that say the same. They have the same frequency
-        # in the row, and count once.
-        log_frequency = np.log(frequency)
-        log_frequency[1:][(np.diff(frequency) == 0) & (np.diff(block.ids >> PART_SHIFT) == 1)] = 0
-        expected.append(len(X) * np.exp(_row_sums(block, log_frequency)))
-    return np.concatenate(expected)
+    log_chance = _log_chance_in_table(sample, schema) if schema else _log_chance_in_matrix(sample)
+    logs = [log_chance(block) for _, block in X.subset(rows).blocks()]
+    return len(X) * np.exp(np.concatenate(logs))
+
+
+def _log_chance_in_matrix(sample: Csr) -> Callable[[Csr], np.ndarray]:
+    """From rows to the log-probability of each, if features were independent of one another."""
+    share_with_entry = _shares(_entry_hashes(sample), sample.n)
+    share_with_id = _shares(sample.ids, sample.n)
+
+    def log_absent(ids: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(1 - share_with_id(ids), 1 / sample.n))
+
+    # A row's zeros are values too. Start from a row of zeros, and swap in each nonzero.
+    all_absent = log_absent(np.unique(sample.ids)).sum()
+    return lambda X: (
+        all_absent + _row_sums(X, np.log(share_with_entry(_entry_hashes(X))) - log_absent(X.ids))
+    )
+
+
+def _log_chance_in_table(sample: Csr, schema: Schema) -> Callable[[Csr], np.ndarray]:
+    """The same if a table's columns were independent, and so were the pieces of a text.
+
+    Any other cell's features all say the same, so it is as rare as the rarest of them.
+    """
+    share_with_entry = _shares(_entry_hashes(sample), sample.n)
+    columns = schema.used_columns
+    column_of_part = np.repeat(np.arange(len(columns)), [len(column.parts) for column in columns])
+    is_text = np.array(["characters" in column.parts for column in columns])
+
+    def log_chance(X: Csr) -> np.ndarray:
+        rows = np.repeat(np.arange(X.n), np.diff(X.indptr))
+        column = column_of_part[X.ids >> PART_SHIFT]
+        logs = np.log(share_with_entry(_entry_hashes(X)))
+        by_cell = np.zeros((X.n, len(columns)))
+        np.minimum.at(by_cell, (rows, column), logs * ~is_text[column])
+        return by_cell.sum(axis=1) + _row_sums(X, logs * is_text[column])
+
+    return log_chance
+
+
+def _shares(keys: np.ndarray, rows: int) -> Callable[[np.ndarray], np.ndarray]:
+    """From a key to the share of a sample's `rows` that have it. An unseen key counts as once."""
+    distinct, counts = np.unique(keys, return_counts=True)
+
+    def share(wanted: np.ndarray) -> np.ndarray:
+        at = distinct.searchsorted(wanted)
+        is_seen = at < distinct.searchsorted(wanted, "right")
+        return np.where(is_seen, np.r_[counts, 1][at], 1) / rows
+
+    return share
 
 
 def _mixed(x: np.ndarray) -> np.ndarray:

@@ -37,8 +37,8 @@ def input_shape(data: Dataset) -> tuple[int, ...]:
 
 def rows_to_hold_out(examples: Examples, task: Task, share: float, seed: int) -> np.ndarray:
     """About `share` of each class, keeping groups and copies whole."""
-    groups = joint_groups(content_keys(examples), examples.groups)
     strata = task.strata(task.encode(examples.y, examples.name))
+    groups = joint_groups(content_keys(examples, strata=len(np.unique(strata))), examples.groups)
     return check_folds(validation_folds(strata, groups, share, 1, seed), examples)[0]
 
 

@@ -1,7 +1,7 @@
 """Choosing the rows to hold out for validation."""
 
 import numpy as np
-import scipy.sparse
+import scipy.sparse.csgraph
 
 from rp_jax.core.errors import InputError
 from rp_jax.data.dataset import Examples

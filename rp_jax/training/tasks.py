@@ -88,7 +88,7 @@ class Classes(Task):
         _check_one_label(y, name)
         known, given = self.classes, y
         if is_text(known) != is_text(y):
-            known, given = labels_as_text(known), labels_as_text(y)
+            known, given = _spellings(known), _spellings(y)
         order = np.argsort(known)
         indices = order[np.minimum(known.searchsorted(given, sorter=order), len(known) - 1)]
         return np.where(known[indices] == given, indices, UNSEEN).astype(np.int32)
@@ -226,6 +226,11 @@ def task_of(
 def spelling(label: Any) -> str:
     """The same text for 1, +1 and 1.0, so that users can name a class in any of those ways."""
     return str(label).strip().removeprefix("+").removesuffix(".0")
+
+
+def _spellings(labels: np.ndarray) -> np.ndarray:
+    distinct, places = np.unique(labels_as_text(labels), return_inverse=True)
+    return np.array([spelling(label) for label in distinct], str)[places]
 
 
 def _has_fractions(y: np.ndarray) -> bool:
