@@ -25,7 +25,7 @@ from rp_jax.core.sparse import to_checked_csr
 from rp_jax.data import features
 from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.data.features.schema import Schema, is_frame
-from rp_jax.pipeline import pickles
+from rp_jax.pipeline import frames, pickles
 from rp_jax.pipeline.config import default_config, flattened, updated, validated
 from rp_jax.pipeline.effects import check_effects
 from rp_jax.pipeline.fields import FIELDS
@@ -175,7 +175,7 @@ class _NetworkEstimator(BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        schema = self._schema_of(X, config)
+        schema, self._column_names = _schema_of(X, config), frames.column_names(X)
         X = validate_data(self, _checked(X), **({"skip_check_array": True} if schema else _INPUT))
         examples = examples_of(
             X, self._labels(y), "the training data", groups=rows["groups"], schema=schema
@@ -186,7 +186,7 @@ class _NetworkEstimator(BaseEstimator):
         validation = None
         if rows["validation"] is not None:
             new, labels = rows["validation"]
-            new = new if schema else _new_rows(self, new)
+            new = self._rows_like_training(new, schema)
             validation = examples_of(
                 new, self._labels(labels), "the validation data", schema=schema
             )
@@ -203,25 +203,16 @@ class _NetworkEstimator(BaseEstimator):
     def _labels(self, y: Any) -> np.ndarray:
         raise NotImplementedError
 
-    def _schema_of(self, X: Any, config: ConfigDict) -> Schema | None:
-        kinds = column_kinds(config)
-        if is_frame(X):
-            return features.infer_frame_schema(X, kinds=kinds)
-        if kinds:
-            raise InputError(
-                f"data.{next(iter(kinds.values()))} names columns, and X is no data frame"
-            )
-        return None
-
     def _rows(self, X: Any) -> Any:
         check_is_fitted(self)
-        if not self.model_.schema:
-            return _new_rows(self, X)
-        if isinstance(X, np.ndarray) and X.ndim == 2 and hasattr(self, "feature_names_in_"):
-            import pandas  # The model was fitted on a frame, so its user has this.
+        return self._rows_like_training(X, self.model_.schema)
 
-            return pandas.DataFrame(X, columns=self.feature_names_in_)
-        return X
+    def _rows_like_training(self, X: Any, schema: Schema | None) -> Any:
+        if schema:
+            return X if is_frame(X) else frames.with_column_names(_checked(X), self._column_names)
+        if hasattr(self, "feature_names_in_"):
+            X = frames.columns_in_order(X, self.feature_names_in_.tolist())
+        return _new_rows(self, X)
 
     def _config(self) -> ConfigDict:
         others = flattened(self.config or {})
@@ -261,6 +252,16 @@ class _NetworkEstimator(BaseEstimator):
         return tags
 
 
+def _schema_of(X: Any, config: ConfigDict) -> Schema | None:
+    """How to take the columns of a table, or `None` if `X` is taken as a matrix."""
+    kinds = column_kinds(config)
+    if is_frame(X) and (kinds or not frames.is_plain_matrix(X)):
+        return features.infer_frame_schema(X, kinds=kinds)
+    if kinds:
+        raise InputError(f"data.{next(iter(kinds.values()))} names columns, and X is no data frame")
+    return None
+
+
 def _checked_weights(sample_weight: Any, n: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
@@ -277,6 +278,10 @@ class RPClassifier(ClassifierMixin, _NetworkEstimator):
 
     `X` is a matrix, a data frame or a list of strings. An argument left as `None` takes the default
     of its config field.
+
+    A frame is read as `rp-jax train` reads a table, and later frames are matched to it by column
+    name. A pandas frame of numbers with none missing is taken as a matrix, unless it has at most 50
+    columns and one of them holds whole numbers, which may be ids.
 
     Args:
         n_components: `projection.dim`.

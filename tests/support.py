@@ -100,3 +100,21 @@ def refused(*arguments):
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
+
+
+def answers_line_by_line(workdir, lines):
+    """The rows that `predict -` writes when each line is sent only after the last was answered."""
+    command = [sys.executable, "-m", "rp_jax.cli", "predict", str(workdir), "-"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes, encoding="utf-8") as process:
+        (deadline := threading.Timer(60, process.kill)).start()
+        answers = []
+        for line in lines:
+            process.stdin.write(line)
+            process.stdin.flush()
+            if not answers:
+                process.stdout.readline()  # the header
+            answers.append(process.stdout.readline())
+        deadline.cancel()
+    assert process.returncode == 0
+    return answers

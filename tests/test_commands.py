@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -16,15 +17,18 @@ from rp_jax.pipeline import workdir as folders
 from rp_jax.projections.schemes import SCHEMES
 from tests.support import (
     QUICK_FLAGS,
+    answers_line_by_line,
     documents,
     libsvm_text,
     python,
     quick_config,
     random_rows,
+    refused,
     rp_jax,
 )
 
 OFFSET = 2**63 - 600  # so that the last id is the largest there is
+ONE_SPLIT = *QUICK_FLAGS, "--config.train.refit=False"
 MODELS = Path(__file__).with_name("models")
 
 
@@ -44,14 +48,6 @@ def training(folder, *flags):
     return "train", *files, *QUICK_FLAGS, *flags
 
 
-def refused(*arguments):
-    with pytest.raises(SystemExit) as stop:
-        rp_jax(*arguments)
-    assert isinstance(stop.value.code, str)
-    assert "\n" not in stop.value.code
-    return stop.value.code
-
-
 def test_train_writes_the_workdir_and_evaluate_agrees(run, capsys):
     results = json.loads((run / "w/results.json").read_text())
     assert max(results[f"{part}test_error"] for part in ("", "network_", "baseline_")) < 0.1
@@ -68,20 +64,48 @@ def test_train_writes_the_workdir_and_evaluate_agrees(run, capsys):
     assert evaluated == pytest.approx({name: results[name] for name in evaluated})
 
 
-def test_predict_gives_the_same_from_a_pipe_in_a_new_process(run):
+def test_a_new_process_answers_each_line_of_a_pipe_as_it_arrives(run, capsys):
     rp_jax("predict", run / "w", run / "test.svm", "--output", run / "out.csv")
-    done = python(
-        "-m", "rp_jax.cli", "predict", run / "w", "-", input=(run / "new.svm").read_text()
-    )
-    assert done.stdout.splitlines()[0] == "label,p(-1),p(1)"
-    assert "unseen" in done.stderr
-    piped, saved = (
-        np.loadtxt(f, delimiter=",", skiprows=1)
-        for f in (io.StringIO(done.stdout), run / "out.csv")
-    )
+    assert "unseen" in capsys.readouterr().err
+    assert (run / "out.csv").read_text().startswith("label,p(-1),p(1)\n")
+    saved = np.loadtxt(run / "out.csv", delimiter=",", skiprows=1)
+    lines = (run / "new.svm").read_text().splitlines(keepends=True)
+    piped = np.loadtxt(answers_line_by_line(run / "w", lines), delimiter=",")
     np.testing.assert_allclose(piped, saved, atol=1e-5)
     assert np.mean(saved[:, 0] == 2 * (np.arange(200) % 2) - 1) > 0.9
     np.testing.assert_allclose(saved[:, 1:].sum(axis=1), 1, atol=1e-6)
+
+
+def test_the_training_file_is_protected_from_another_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path(name := os.fsdecode(b"caf\xe9.svm")).write_text(text := libsvm_text(*documents(600)))
+    rp_jax("train", name, "--workdir", "w", *ONE_SPLIT, "--config.verbose=True")
+    assert "caf\\xe9.svm" in Path("w/report.html").read_text()
+    Path("sub").mkdir()
+    monkeypatch.chdir("sub")
+    Path("new.svm").write_text("? 1:1\n")
+    assert "overwrite" in refused("predict", "../w", "new.svm", "-o", f"../{name}")
+    assert (tmp_path / name).read_text() == text
+
+
+def test_the_first_field_and_the_comment_can_be_kept(run, tmp_path, capsys):
+    (tmp_path / "new.svm").write_text(f"row-1 {OFFSET + 1}:1 # =first\n+1 {OFFSET + 21}:1\n")
+    rp_jax("predict", run / "w", tmp_path / "new.svm", "--keep", "label", "comment")
+    header, *rows = csv.reader(io.StringIO(capsys.readouterr().out))
+    assert header[3:] == ["input_label", "comment"]
+    assert [[row[0], *row[3:]] for row in rows] == [["-1", "row-1", "'=first"], ["1", "+1", ""]]
+
+
+def test_several_labels_and_a_number_from_libsvm_text(tmp_path, capsys):
+    X, y = documents(600, 3)
+    cases = {"p(1),p(5),p(10)": ["1,5", "5", "10"], "label": [0.5, 2, -7]}
+    for number, (header, labels) in enumerate(cases.items()):
+        (path := tmp_path / f"{number}.svm").write_text(libsvm_text(X, np.array(labels)[y]))
+        rp_jax("train", path, "--test", path, "--workdir", tmp_path / str(number), *ONE_SPLIT)
+        results = json.loads((tmp_path / f"{number}/results.json").read_text())
+        assert results.get("test_r2", results.get("test_auc")) > 0.7
+        rp_jax("predict", tmp_path / str(number), path)
+        assert capsys.readouterr().out.splitlines()[0] == header
 
 
 def test_a_failed_predict_keeps_the_old_output_and_never_overwrites_its_input(run, tmp_path):
@@ -131,12 +155,15 @@ def test_unlabelled_rows_from_python_and_to_a_compressed_file(run, tmp_path):
         assert cause in refused("predict", run / "w", tmp_path / "odd")
 
 
-def test_a_test_label_that_training_never_had(run, tmp_path):
-    (tmp_path / "odd.svm").write_text("1 1:1\n0 1:1\n")
-    assert "row 2 has label 0" in refused("evaluate", run / "w", tmp_path / "odd.svm")
-    assert "label 0" in refused(
-        *training(run, "--test", tmp_path / "odd.svm", "--workdir", tmp_path / "w")
-    )
+def test_a_test_label_that_training_never_had_counts_as_an_error(run, tmp_path, capsys):
+    (tmp_path / "odd.svm").write_text(f"1 {OFFSET + 21}:1\n0 1:1\n")
+    rp_jax("evaluate", run / "w", tmp_path / "odd.svm", "--json")
+    results = json.loads(capsys.readouterr().out)
+    assert (results["test_error"], results["unseen_labels"]) == (0.5, ["0"])
+    (tmp_path / "odd.svm").write_text("7 1:1\n0 1:1\n")
+    assert "none of training's" in refused("evaluate", run / "w", tmp_path / "odd.svm")
+    options = "--test", tmp_path / "odd.svm", "--workdir", tmp_path / "w"
+    assert "none of training's" in refused("train", run / "train.svm", *options)
     assert not (tmp_path / "w").exists()
 
 
@@ -162,14 +189,18 @@ def test_a_bad_config_stops_before_any_work(tmp_path, flag, cause):
     assert not (tmp_path / "w").exists()
 
 
-def test_labels_stay_text_in_the_report_and_the_csv(tmp_path, capsys):
-    X, y = documents(600)
-    np.savez(tmp_path / "rows.npz", X=X.toarray(), y=np.array(["=1+1", "<b>,x"])[y])
-    rp.run(quick_config(data__path=tmp_path / "rows.npz"), tmp_path / "w")
+def test_labels_stay_as_written_and_a_dense_array_keeps_its_width(tmp_path, capsys):
+    X, y = documents(600, 3)
+    np.savez(tmp_path / "rows.npz", X=X.toarray(), y=np.array(["=1+1", "<b>,x", "+1"])[y])
+    rp.run(quick_config(data__path=tmp_path / "rows.npz", train__refit=False), tmp_path / "w")
     assert "<b>" not in (tmp_path / "w/report.html").read_text()
     rp_jax("predict", tmp_path / "w", tmp_path / "rows.npz")
     rows = csv.DictReader(io.StringIO(capsys.readouterr().out))
-    assert {row["label"] for row in rows} == {"'=1+1", "<b>,x"}
+    assert {row["label"] for row in rows} == {"'=1+1", "<b>,x", "+1"}
+    np.savez(tmp_path / "short.npz", X=X[:, 1:].toarray(), y=np.array(["+1"] * 600))
+    for command in ("predict", "evaluate"):
+        assert "599 columns" in refused(command, tmp_path / "w", tmp_path / "short.npz")
+    assert "to keep" in refused("predict", tmp_path / "w", tmp_path / "rows.npz", "--keep", "id")
 
 
 @pytest.mark.parametrize("folder", sorted(MODELS.glob("format*")), ids=lambda path: path.name)
@@ -273,9 +304,9 @@ def test_kernels_are_cached_for_the_user_when_the_install_cannot_be_written(tmp_
     ("arrays", "cause"),
     [
         ({"X_test": np.eye(4)}, "no test labels"),
-        ({"y": np.eye(4)}, "one label a row"),
+        ({"y": 2 * np.eye(4)}, "0, 1 or unknown"),
         ({"y": np.array(list("abab"), object)}, "astype(str)"),
-        ({"X_test": np.eye(4), "y_test": np.array(list("0101"))}, "labels are text"),
+        ({"X_test": np.eye(4), "y_test": np.array(list("abab"))}, "none of training's"),
         ({"y": np.array([b"a"] * 4)}, "only one class, a;"),
     ],
 )

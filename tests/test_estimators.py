@@ -1,6 +1,9 @@
+import multiprocessing
 import pickle
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from sklearn.feature_extraction.text import HashingVectorizer
@@ -9,17 +12,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import rp_jax as rp
-from rp_jax.estimators import RandomProjection, RPClassifier
+from rp_jax.estimators import RandomProjection, RPClassifier, RPRegressor
 from rp_jax.projections.schemes import SCHEMES
 from tests.support import KEY, documents, random_rows
 
-
-def unreachable(estimator):
-    reason = "repeated rows change the validation rows and the batches"
-    return {f"check_sample_weight_equivalence_on_{x}_data": reason for x in ("dense", "sparse")}
+SHORT = {"epochs": 2, "config": {"train.refit": False}}
 
 
-@parametrize_with_checks([RandomProjection(), RPClassifier()], expected_failed_checks=unreachable)
+@parametrize_with_checks([RandomProjection(), RPClassifier(**SHORT), RPRegressor(**SHORT)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -86,3 +86,99 @@ def test_grid_search_behind_a_hashing_vectorizer():
         "ham",
         "spam",
     ]
+
+
+def table(n, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"size": rng.standard_normal(n), "city": rng.choice(["NA", "007", None], n)})
+    return X, 50 + 10 * X["size"] + 30 * (X["city"] == "007")
+
+
+def test_a_frame_is_matched_by_name_even_after_pickling():
+    (X, y), (new, truth) = table(400, 0), table(100, 1)
+    fitted = RPRegressor(**SHORT).fit(X, y)
+    assert fitted.score(new, truth) > 0.95
+    restored, expected = pickle.loads(pickle.dumps(fitted)), fitted.predict(new)
+    recased = new[["city", "size"]].rename(columns=str.upper).assign(extra=1)
+    for same in (recased, new.to_numpy(), new.to_numpy().tolist(), pa.table(new)):
+        np.testing.assert_allclose(restored.predict(same), expected, rtol=1e-6)
+    for other, cause in ((new[["size"]], "'city'"), (np.ones((3, 1)), "2 columns")):
+        with pytest.raises(rp.InputError, match=cause):
+            restored.predict(other)
+
+
+def test_strings_with_several_labels_and_own_validation_rows():
+    X, y = documents(600, 3)
+    texts = [" ".join(f"w{j}" for j in row.indices) for row in X]
+    labels = np.ma.masked_array(np.eye(3)[y], np.arange(1800).reshape(-1, 3) % 7 == 0)
+    validation = pd.Series(texts[500:]), labels[500:]
+    fitted = RPClassifier(**SHORT).fit(texts[:500], labels[:500], validation=validation)
+    assert fitted.validation_["validation_rows"] == 100
+    assert fitted.validation_["validation_auc"] > 0.9
+    restored = pickle.loads(pickle.dumps(fitted))
+    assert (restored.predict_proba(np.array(texts)) == fitted.predict_proba(texts)).all()
+    with pytest.raises(rp.InputError, match="list of strings"):
+        fitted.predict(X)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return quick().fit(*documents(600))
+
+
+def test_a_wide_frame_of_numbers_is_a_matrix_with_names(fitted):
+    X, y = documents(600)
+    frame = pd.DataFrame(X.toarray()).add_prefix("x")
+    from_frame = quick().fit(frame, y)
+    for same in (frame, frame.iloc[:, ::-1].rename(columns=str.upper)):
+        np.testing.assert_allclose(from_frame.predict_proba(same), fitted.predict_proba(X), 1e-5)
+    with pytest.raises(rp.InputError, match="no column 'x0'"):
+        from_frame.predict(frame.iloc[:, 1:])
+
+
+def test_only_sparse_rows_may_have_another_width(fitted):
+    X = documents(20, d=300, seed=1)[0]
+    padded = scipy.sparse.hstack([X, np.zeros((20, 300))])
+    wider = scipy.sparse.hstack([padded, np.ones((20, 5))])
+    for apply in (fitted.predict_proba, RandomProjection(8).fit(padded).transform):
+        for other in (X, wider):
+            np.testing.assert_allclose(apply(other), apply(padded), atol=1e-6)
+        with pytest.raises(ValueError, match="300 features"):
+            apply(X.toarray())
+
+
+def test_masked_entries_are_refused(fitted):
+    X = np.ma.masked_equal(documents(20)[0].toarray(), 1)
+    for call in (fitted.predict, fitted.model_.predict, RandomProjection(8).fit):
+        with pytest.raises(rp.InputError, match="masked"):
+            call(X)
+    with pytest.raises(rp.InputError, match="masked"):
+        RPRegressor().fit(X.data, np.ma.masked_equal(np.arange(20), 3))
+
+
+def test_blocks_of_outputs_are_small_however_many_classes_there_are(fitted, monkeypatch):
+    X = documents(100)[0]
+    expected = fitted.predict_proba(X)
+    monkeypatch.setattr("rp_jax.pipeline.model._MOST_OUTPUTS", 32)
+    assert max(block.by_blend["model"].size for block in fitted.model_.blocks(X)) <= 32
+    np.testing.assert_allclose(fitted.predict_proba(X), expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_is_told_at_once_to_use_spawn(fitted):
+    def work():
+        with pytest.raises(rp.InputError, match="spawn"):
+            fitted.predict(documents(2)[0])
+
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0
+
+
+def test_inverse_transform_is_the_pseudoinverse():
+    X = random_rows(5, 60)
+    estimator = RandomProjection(16, random_state=0).fit(X)
+    Y = estimator.transform(X)
+    expected = Y @ np.linalg.pinv(estimator.transform(np.eye(60)))
+    np.testing.assert_allclose(estimator.inverse_transform(Y), expected, atol=1e-3)

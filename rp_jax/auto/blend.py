@@ -1,6 +1,7 @@
 """Combining several models' outputs into one calibrated output."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,22 @@ class Blend(NamedTuple):
         for member in np.flatnonzero(self.weights):
             outputs += np.float32(self.weights[member]) * scores[member]
         return outputs
+
+
+def one_blas_thread() -> Any:
+    """A context for L-BFGS, whose tiny solves would wake BLAS's threads and leave them spinning.
+
+    The limit is for the whole process, so enter it also around threads that call `fit_blend`.
+    """
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  The controller finds only the libraries that are loaded.
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
 
 
 def fit_blend(
@@ -66,7 +83,8 @@ def fit_blend(
     start = np.r_[np.ones(m), np.zeros(task.outputs)]
     bounds = [(0, None)] * m + [(None, None)] * task.outputs
     options = {"ftol": 1e-5, "maxiter": 60}
-    theta = scipy.optimize.minimize(cost, start, jac=True, bounds=bounds, options=options).x
+    with one_blas_thread():
+        theta = scipy.optimize.minimize(cost, start, jac=True, bounds=bounds, options=options).x
     weights = np.zeros(len(prior))
     weights[used] = prior[used] * theta[:m]
     return Blend(weights, theta[m:]), data_cost(theta)[0] / float(weight.sum())

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from rp_jax.auto.blend import one_blas_thread
 from rp_jax.auto.linear import Candidate, tuned_candidates, weightings_to_try
 from rp_jax.auto.rows import Rows, Split, bags_of, merge_copies, split_into, vocabulary_of
 from rp_jax.auto.weighting import looks_like_counts
@@ -69,9 +70,10 @@ class Prepared:
             return []
         names = weightings_to_try(self.task, self.rows, self.is_counts)
         most = 2 if self.linear == "blend" else 1
-        return tuned_candidates(
-            self.task, self.rows, self.splits, names, most=most, stage=self.stage
-        )
+        with one_blas_thread():
+            return tuned_candidates(
+                self.task, self.rows, self.splits, names, most=most, stage=self.stage
+            )
 
 
 def prepare(data: Dataset, task: Task, settings: Settings, stage: Stage) -> Prepared:

@@ -18,6 +18,7 @@ from rp_jax.cpu.runtime import prefetch_map
 from rp_jax.data import features
 from rp_jax.data.dataset import Examples
 from rp_jax.data.features.schema import Schema, is_frame
+from rp_jax.data.ids import Vocabulary
 from rp_jax.data.readers.arrays import as_rows
 from rp_jax.models.architectures import Architecture, ImageArchitecture
 from rp_jax.training.scoring import Scorer, network_function
@@ -25,6 +26,7 @@ from rp_jax.training.tasks import Classes, Number, Task
 
 _MOST_ROWS = 1 << 13  # in a block
 _MOST_OUTPUTS = BLOCK // 16
+_FIRST_IDS = 10  # Training that has all of these but not 0 surely counted from 1.
 
 
 class Outputs(NamedTuple):
@@ -114,7 +116,7 @@ class Model:
         if self.is_dense and not is_sparse and width != self.width:
             raise InputError(f"the rows have {width:,} columns, but training's had {self.width:,}")
         if self.ensemble and (width is None or width != self.width):
-            _check_index_base(rows, self.ensemble)
+            _check_index_base(rows, self.ensemble.vocabulary)
         return rows
 
     def _as_images(self, X: Any) -> np.ndarray:
@@ -179,22 +181,28 @@ def make_model(task: Task, *fields: Any, **named: Any) -> Model:
     return (Model if isinstance(task, Number) else Classifier)(task, *fields, **named)
 
 
-def _check_index_base(X: Csr, ensemble: Ensemble) -> None:
+def _check_index_base(X: Csr, vocabulary: Vocabulary) -> None:
     """Refuses rows whose ids count from 0 where training's counted from 1.
 
     The vocabulary lists frequent ids early. So the rows are taken to be shifted if training lacks
     their id 0, and their ids fit it better once 1 is added to them.
     """
-    vocabulary, ids = ensemble.vocabulary, X.trimmed().ids
-    if not (ids == 0).any() or vocabulary.numbers(np.zeros(1, np.int64))[0] >= 0:
+    ids = X.trimmed().ids
+    if not (ids == 0).any():
+        return
+    was_seen = vocabulary.numbers(np.arange(min(len(vocabulary), _FIRST_IDS) + 1)) >= 0
+    if was_seen[0]:
         return
 
-    def surprise(ids: np.ndarray) -> float:
+    def surprise(ids: np.ndarray) -> np.ndarray:
         ranks = vocabulary.numbers(ids)
-        return float(np.log(np.where(ranks < 0, 100 * len(vocabulary), ranks) + 10.0).sum())
+        return np.log(np.where(ranks < 0, 100 * len(vocabulary), ranks) + 10.0)
 
-    ids = ids.astype(np.int64)
-    if vocabulary.numbers(np.ones(1, np.int64))[0] >= 0 and surprise(ids + 1) < surprise(ids):
+    ids = np.minimum(ids.astype(np.int64), 2**63 - 2)
+    gains = surprise(ids) - surprise(ids + 1)
+    # If training lacks other small ids too, it may lack 0 by chance. Then the gain must be clear.
+    noise = 0 if was_seen[1:].all() else 3 * np.linalg.norm(gains)
+    if gains.sum() > noise:
         raise InputError(
             "these rows use id 0 and seem shifted by one: the training file counted from 1. Add 1 "
             "to every id, or read LIBSVM text with rp_jax.read_libsvm, which keeps ids as written"

@@ -34,6 +34,9 @@ def infer(
         twice = max(roles, key=roles.count)
         raise InputError(f"column {twice!r} is given twice to --label or --group")
     asked = dict(zip(index.require(list(kinds)), kinds.values(), strict=True))
+    for name in roles[: len(labels)]:
+        if asked.get(name) == "ignore":
+            raise InputError(f"column {name!r} is the label, and cannot be ignored")
     names = sorted(samples.keys() - set(roles), key=lambda name: (name_key(name), name))
     columns = tuple(infer_column(name, samples[name], asked.get(name, "")) for name in names)
     schema = Schema(columns, tuple(roles[: len(labels)]), group=roles[-1] if group else "")
