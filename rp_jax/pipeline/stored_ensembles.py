@@ -83,6 +83,8 @@ def read_ensemble(
         raise ValueError(f"it lacks the weighting {missing.pop()}")
     count_model = None
     if header["count_model"] is not None:
+        if schema is None:
+            raise ValueError("it has label counts, but no table's schema")
         count_model = _read_count_model(header["count_model"], arrays, d, outputs)
 
     def blend(parts: list[Any], members: int) -> Blend:
