@@ -24,6 +24,7 @@ SUITES = {
     "own_models": "own_models",
     "resnet": "resnet",
     "interfaces": "interfaces",
+    "commands": "commands",
     "gpu": "gpu",
 }
 
