@@ -77,11 +77,11 @@ def embedding_fields(task: Task, rows: Rows, is_counts: bool) -> dict[str, Any]:
     if has_text or (is_counts and not is_table and length > _SHORT):
         fields |= _BAGS | {"projection.dim": 64 if rows.numbered.nnz < _LARGE else 32}
         if task.outputs > 2:
-            fields |= {"projection.dim": 128, "features.dropout": 0.5 * (length > _LONG)}
-        if isinstance(task, Classes) and task.outputs > 2:
-            fields["model.skip"] = (
-                0.4  # One class against the rest makes a poor start for a softmax.
-            )
+            fields["projection.dim"] = 128 if task.outputs > 32 else 64
+            fields["features.dropout"] = 0.6 if length > _LONG else 0.0
+            # Outputs that are trained together gain more from one another than from the baseline.
+            if length > _LONG or isinstance(task, Classes):
+                fields["model.skip"] = 0.4
         return fields
     fields |= _COLUMNS
     if n >= max(5000, 50 * rows.features):
