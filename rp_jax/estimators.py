@@ -1,5 +1,6 @@
 """scikit-learn fronts for `project` and for the pipeline behind `rp-jax train`."""
 
+import dataclasses
 import inspect
 from collections.abc import Mapping
 from typing import Any, Self
@@ -167,6 +168,7 @@ class _NetworkEstimator(BaseEstimator):
     config: Mapping[str, Any] | None
     random_state: Any
     verbose: bool
+    _medians: np.ndarray | None = None  # for missing values, if a frame was taken as a matrix
 
     def _fit(self, X: Any, y: Any, task: str, rows: Mapping[str, Any], **settings: Any) -> Examples:
         """`rows` has `sample_weight`, `groups` and `validation`. Returns the rows trained on."""
@@ -177,14 +179,20 @@ class _NetworkEstimator(BaseEstimator):
             )
         schema, self._column_names = _schema_of(X, config), frames.column_names(X)
         X = validate_data(self, _checked(X), **({"skip_check_array": True} if schema else _INPUT))
+        is_frame_as_matrix = self._column_names and isinstance(X, np.ndarray) and not schema
+        self._medians = np.median(X, axis=0) if is_frame_as_matrix else None
         examples = examples_of(
             X, self._labels(y), "the training data", groups=rows["groups"], schema=schema
         )
+        if examples.y.ndim == 2:
+            examples = dataclasses.replace(examples, label_names=tuple(frames.column_names(y)))
         counts = _checked_weights(rows["sample_weight"], len(examples.y))
         if counts is not None:
             examples, counts = examples.subset(np.flatnonzero(counts)), counts[counts > 0]
         validation = None
         if rows["validation"] is not None:
+            if not isinstance(rows["validation"], tuple | list) or len(rows["validation"]) != 2:
+                raise InputError("validation must be a pair (X, y)")
             new, labels = rows["validation"]
             new = self._rows_like_training(new, schema)
             validation = examples_of(
@@ -212,10 +220,14 @@ class _NetworkEstimator(BaseEstimator):
             return X if is_frame(X) else frames.with_column_names(_checked(X), self._column_names)
         if hasattr(self, "feature_names_in_"):
             X = frames.columns_in_order(X, self.feature_names_in_.tolist())
+        if self._medians is not None:
+            X = frames.with_missing_filled(X, self._medians)
         return _new_rows(self, X)
 
     def _config(self) -> ConfigDict:
         others = flattened(self.config or {})
+        if "data.positive" in others:  # A class may be a number, and the field is text.
+            others["data.positive"] = str(others["data.positive"])
         fields = {"seed": _seed(self.random_state), "verbose": bool(self.verbose)}
         if self.scheme is not None and not can_fine_tune(self.scheme):
             fields |= _FOR_DENSE_SCHEMES
@@ -281,7 +293,8 @@ class RPClassifier(ClassifierMixin, _NetworkEstimator):
 
     A frame is read as `rp-jax train` reads a table, and later frames are matched to it by column
     name. A pandas frame of numbers with none missing is taken as a matrix, unless it has at most 50
-    columns and one of them holds whole numbers, which may be ids.
+    columns and one of them holds whole numbers, which may be ids. A number that is missing later
+    then counts as its column's median.
 
     Args:
         n_components: `projection.dim`.

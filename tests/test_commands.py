@@ -61,6 +61,8 @@ def test_train_writes_the_workdir_and_evaluate_agrees(run, capsys):
     assert str(OFFSET)[:15] in report
     rp_jax("evaluate", run / "w", run / "test.svm", "--json")
     evaluated = json.loads(capsys.readouterr().out)
+    for name in ("test_by_class", "unseen_labels"):
+        assert evaluated.pop(name) == results[name]
     assert evaluated == pytest.approx({name: results[name] for name in evaluated})
 
 
@@ -150,7 +152,11 @@ def test_unlabelled_rows_from_python_and_to_a_compressed_file(run, tmp_path):
     assert np.isnan(rp.read_libsvm(tmp_path / "new.svm", need_labels=False)[1]).tolist() == [1, 1]
     rp_jax("predict", run / "w", tmp_path / "new.svm", "-o", tmp_path / "out.csv.gz")
     assert gzip.decompress((tmp_path / "out.csv.gz").read_bytes()).count(b"\n") == 3
-    for content, cause in ((b"5:1;6:2", "CSV"), (b'"5:1 6:2"', "CSV"), (b"PK\3\4", "zip archive")):
+    for content, cause in (
+        (b"5:1;6:2", "CSV"),
+        (b'"5:1 6:2"', "odd:1"),
+        (b"PK\3\4", "zip archive"),
+    ):
         (tmp_path / "odd").write_bytes(content)
         assert cause in refused("predict", run / "w", tmp_path / "odd")
 
@@ -272,6 +278,7 @@ def test_the_url_command_from_any_folder(tmp_path):
         "--config.data.train_days=2",
         "--config.model.hidden=(32,32)",
         "--config.train.batch_size=32",
+        "--config.linear=off",
     )
     done = python(*command, *small, "--config.train.epochs=10", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -293,7 +300,7 @@ def test_kernels_are_cached_for_the_user_when_the_install_cannot_be_written(tmp_
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     script = (
-        "import numpy, rp_jax; from rp_jax.data.ids import _table as f; "
+        "import numpy, rp_jax; from rp_jax.data.ids import _new_table as f; "
         "f(numpy.arange(3), 3); print(len(f.stats.cache_hits), rp_jax.__file__)"
     )
     runs = [python("-c", script, cwd=tmp_path).stdout.split() for _ in range(2)]

@@ -121,17 +121,17 @@ def test_label_counts_describe_a_pair_of_ids_without_the_rows_own_label():
 
 def test_ids_that_are_shifted_by_one_are_refused():
     X, y = documents(600)
-    model = trained(X, y).model
+    model = trained(X, y, train__refit=False).model
     with pytest.raises(rp.InputError, match="shifted by one"):
         model.predict(X[:, 1:])
-    with_new_feature = scipy.sparse.hstack([np.ones((600, 1)), X[:, 1:], np.ones((600, 1))])
-    assert (model.predict(with_new_feature) == model.predict(X)).all()
+    with_stray_id = scipy.sparse.hstack([np.eye(600, 1), X[:, 1:]])
+    assert (model.predict(with_stray_id) == model.predict(X)).all()
 
 
 def test_an_id_0_that_training_lacked_by_chance_is_no_shift():
     X, y = documents(600)
     X = X.multiply(np.arange(600) != 4).tocsr()
-    model = trained(X, y).model
+    model = trained(X, y, train__refit=False).model
     for row in range(20):
         new = scipy.sparse.csr_array(np.c_[1, X[row, 1:].toarray()])
         assert model.predict(new) == model.predict(X[row])

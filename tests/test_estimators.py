@@ -19,7 +19,16 @@ from tests.support import KEY, documents, random_rows
 SHORT = {"epochs": 2, "config": {"train.refit": False}}
 
 
-@parametrize_with_checks([RandomProjection(), RPClassifier(**SHORT), RPRegressor(**SHORT)])
+# The checks use many sizes of data. One small batch size lets them share compiled steps.
+TINY = {
+    "n_components": 4,
+    "hidden_layer_sizes": (),
+    "epochs": 1,
+    "config": {"train.refit": False, "train.batch_size": 4},
+}
+
+
+@parametrize_with_checks([RandomProjection(), RPClassifier(**TINY), RPRegressor(**TINY)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -43,7 +52,7 @@ def test_auto_takes_the_bound_and_loses_no_feature():
 
 
 def quick(**arguments):
-    return RPClassifier(32, hidden_layer_sizes=(np.int64(16),), epochs=4, **arguments)
+    return RPClassifier(32, hidden_layer_sizes=(np.int64(16),), **SHORT, **arguments)
 
 
 def test_row_weights_act_as_class_weights_and_zero_leaves_a_row_out():
@@ -77,7 +86,7 @@ def test_grid_search_behind_a_hashing_vectorizer():
         np.array(["ham", "spam"])[y],
     )
     pipeline = make_pipeline(
-        HashingVectorizer(), RPClassifier(32, hidden_layer_sizes=(16,), epochs=4)
+        HashingVectorizer(), RPClassifier(32, hidden_layer_sizes=(16,), **SHORT)
     )
     search = GridSearchCV(pipeline, {"rpclassifier__scheme": ["sparse_jl", "srht"]}, cv=2)
     search.fit(texts, labels)
@@ -132,6 +141,8 @@ def test_a_wide_frame_of_numbers_is_a_matrix_with_names(fitted):
     from_frame = quick().fit(frame, y)
     for same in (frame, frame.iloc[:, ::-1].rename(columns=str.upper)):
         np.testing.assert_allclose(from_frame.predict_proba(same), fitted.predict_proba(X), 1e-5)
+    missing = frame[:9].mask(frame[:9] == 0)  # Every column's median is zero.
+    np.testing.assert_allclose(from_frame.predict_proba(missing), fitted.predict_proba(X[:9]), 1e-5)
     with pytest.raises(rp.InputError, match="no column 'x0'"):
         from_frame.predict(frame.iloc[:, 1:])
 

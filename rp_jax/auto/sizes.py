@@ -9,6 +9,7 @@ import numpy as np
 
 from rp_jax.auto.rows import Rows
 from rp_jax.auto.weighting import rows_with_each_feature
+from rp_jax.data.batching import round_up_size
 from rp_jax.training.tasks import Classes, Task
 
 _SHORT = 24  # nonzeros in a row, up to which they are columns and not a bag of words
@@ -100,6 +101,8 @@ def frequent_features(rows: Rows, k: int, outputs: int) -> int:
     # A network learns rows by heart from features that few rows have.
     fewest = np.clip(len(rows) / 10_000, 3, 20) if len(rows) >= 1000 else 1
     enough = int(np.sum(counts >= fewest))
+    if enough == rows.features:  # Spare rows go unused, and let small data share compiled steps.
+        enough = max(64, round_up_size(enough))
     weights = max(1 << 18, 8 * rows.features) + (2 * outputs * rows.features if outputs > 2 else 0)
     if rows.bags is not None:
         weights = _MOST_WEIGHTS

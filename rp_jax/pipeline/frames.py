@@ -39,7 +39,9 @@ def with_column_names(X: Any, names: list[str]) -> Any:
 
     if not names:
         raise InputError("the model was trained on text, so X must be a list of strings")
-    X = X.toarray() if scipy.sparse.issparse(X) else np.asarray(X)
+    if scipy.sparse.issparse(X):
+        X = X.toarray()
+    X = np.asarray(X, object if isinstance(X, list) else None)  # or NumPy would make NaN a word
     if X.shape[1:] != (len(names),):
         raise InputError(f"X has shape {list(X.shape)}, but training had {len(names):,} columns")
     return pa.table([pa.array(column, from_pandas=True) for column in X.T], names=names)
@@ -54,6 +56,13 @@ def columns_in_order(X: Any, names: list[str]) -> Any:
 
     chosen = [found.index(name) for name in ColumnIndex(found, "X").require(names)]
     return X.iloc[:, chosen].set_axis(names, axis=1)
+
+
+def with_missing_filled(X: Any, values: np.ndarray) -> Any:
+    """A frame with each column's entry of `values` where it has none. A matrix stays as it is."""
+    if not _is_pandas(X) or X.shape[1] != len(values) or not X.isna().to_numpy().any():
+        return X
+    return X.astype("Float64").fillna(dict(zip(X.columns, values.tolist(), strict=True)))
 
 
 def _has_named_columns(X: Any) -> bool:

@@ -64,10 +64,8 @@ def influential(model: Model, train: Examples, *, count: int = 20) -> list[Influ
 
 def _association(X: Any, truth: np.ndarray) -> np.ndarray:
     """For each column of a CSC matrix, how much it varies with any column of `truth`."""
-
-    centred = np.nan_to_num(
-        truth - np.nansum(truth, axis=0) / np.maximum((truth == truth).sum(axis=0), 1)
-    )
+    known = np.sum(~np.isnan(truth), axis=0)
+    centred = np.nan_to_num(truth - np.nansum(truth, axis=0) / np.maximum(known, 1))
     size = np.sqrt(np.asarray(X.power(2).sum(axis=0)).ravel() / np.diff(X.indptr))
     pieces = np.array_split(centred, 1 + centred.shape[1] // 32, axis=1)
     return sum(np.abs(X.T @ piece).sum(axis=1) for piece in pieces) / np.maximum(size, 1e-30)

@@ -115,7 +115,8 @@ class Model:
         width = None if isinstance(X, Csr) else np.shape(X)[1]
         if self.is_dense and not is_sparse and width != self.width:
             raise InputError(f"the rows have {width:,} columns, but training's had {self.width:,}")
-        if self.ensemble and (width is None or width != self.width):
+        # An array counts from 0, and rows as wide as training's count as those did.
+        if self.ensemble and not self.is_dense and (width is None or width != self.width):
             _check_index_base(rows, self.ensemble.vocabulary)
         return rows
 

@@ -72,10 +72,8 @@ def _roc(results: dict[str, Measured]) -> str | None:
 
 def _predicted_against_true(task: Number, measured: Measured) -> str:
     rows = slice(None, None, 1 + len(measured.targets) // _MOST_POINTS)
-    true, predicted = (
-        task.decode(measured.targets[rows, None]),
-        task.decode(measured.decisions[rows]),
-    )
+    true = task.decode(measured.targets[rows, None])
+    predicted = task.decode(measured.decisions[rows])
     figure, axes = _square_figure()
     axes.plot(true, predicted, ".", alpha=0.4)
     axes.axline((task.center, task.center), slope=1, color="black", linestyle=":")

@@ -98,7 +98,7 @@ class Measured:
         """For the positive class. With more classes, or several labels, all are pooled."""
         task = self.task
         if isinstance(task, Labels):
-            is_known = self.targets == self.targets
+            is_known = ~np.isnan(self.targets)
             weight = np.broadcast_to(self.weight[:, None], is_known.shape)[is_known]
             return Ranking.of(self.targets[is_known] == 1, self.decisions[is_known], weight)
         if not isinstance(task, Classes):
@@ -116,7 +116,7 @@ class Measured:
         if isinstance(self.task, Classes):
             return self._mean(self.decisions != self.targets)
         if isinstance(self.task, Labels):
-            is_wrong = self.targets == (self.decisions <= 0)
+            is_wrong = ~np.isnan(self.targets) & (self.targets != (self.decisions > 0))
             return self._mean_over_known(is_wrong.sum(axis=1))
         return None
 
@@ -179,7 +179,7 @@ class Measured:
         return float(np.average(values.astype(float), weights=self.weight))
 
     def _mean_over_known(self, sums: np.ndarray) -> float | None:
-        known = self._mean((self.targets == self.targets).sum(axis=1))
+        known = self._mean(np.sum(~np.isnan(self.targets), axis=1))
         return self._mean(sums) / known if known else None
 
 

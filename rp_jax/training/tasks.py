@@ -165,7 +165,7 @@ class Labels(Task):
     def encode(self, y: np.ndarray, name: str) -> np.ndarray:
         if y.shape[1:] != (self.outputs,) or is_text(y):
             raise InputError(f"{name}: expected {self.outputs:,} yes/no labels in each row")
-        if (odd := np.argwhere((y != 0) & (y != 1) & (y == y))).size:
+        if (odd := np.argwhere((y != 0) & (y != 1) & ~np.isnan(y))).size:
             row, column = odd[0]
             raise InputError(
                 f"{name}: row {row + 1:,} has {y[row, column]} for label {self.names[column]}; "
@@ -175,7 +175,8 @@ class Labels(Task):
 
     @staticmethod
     def row_losses(outputs: Any, targets: Any) -> Any:
-        xp, is_known = _namespace(outputs), targets == targets
+        xp = _namespace(outputs)
+        is_known = ~xp.isnan(targets)
         return (is_known * _logistic_loss(outputs, xp.where(is_known, targets, 0))).sum(axis=1)
 
     def expectation(self, outputs: np.ndarray) -> np.ndarray:
@@ -201,11 +202,12 @@ def task_of(
         positive: Of two classes, the one to detect. By default it is the rarer.
         weight: How much each row counts.
     """
-    y, name, task = examples.y, examples.name, Task()
+    y, name = examples.y, examples.name
+    task: Task
     if y.ndim == 2:
         if kind == "regression":
             raise InputError(f"{name}: regression takes one label a row, got {y.shape[1]}")
-        if (y != y).all():
+        if y.dtype.kind == "f" and np.isnan(y).all():
             raise InputError(f"{name}: every label is unknown")
         task = Labels(examples.label_names or tuple(map(str, range(y.shape[1]))))
     elif kind == "regression" or (kind == "auto" and _has_fractions(y)):
