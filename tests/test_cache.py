@@ -187,7 +187,7 @@ def test_streamed_training_gives_the_same_members_as_training_in_memory(
     config = quick_config(data__path=text, features__weighting="idf-bayes", train__refit=False)
     config.model.skip = 0.0  # so that the network does not depend on the linear models
     # Rows that fit memory are put in an order of their own, which would change the split.
-    monkeypatch.setattr(preparation, "merge_copies", lambda examples, _, counts: (examples, counts))
+    monkeypatch.setattr(preparation, "merge_copies", lambda rows, _, counts, *__: (rows, counts))
     monkeypatch.setattr(svm, "_TOLERANCE", 1e-3)
     rp.run(config, tmp_path / "memory")
     monkeypatch.setattr(view, "MOST_IN_MEMORY", 100)

@@ -32,18 +32,18 @@ def rows(tmp_path, monkeypatch, stop_after):
 
 @exact
 @pytest.mark.parametrize(
-    ("fields", "every"),
+    "fields",
     [
-        ({"data__path": "rows.svm", "projection__update_share": 0.5, "train__epochs": 2}, 43),
-        ({"data__path": "ids.csv", "train__refit": False, "train__batch_size": 128}, 13),
-        (PRETRAINED, 17),
+        {"data__path": "rows.svm", "projection__update_share": 0.5, "train__epochs": 2},
+        {"data__path": "ids.csv", "train__refit": False, "train__batch_size": 64},
+        PRETRAINED,
     ],
     ids=["default network in folds", "label counts", "pretrained"],
 )
-def test_a_run_stopped_again_and_again_ends_bit_for_bit_the_same(fields, every, stop_after):
+def test_a_run_stopped_again_and_again_ends_bit_for_bit_the_same(fields, stop_after):
     steps = stop_after(0)
     expected = rp.run(config := quick_config(**fields), "whole")
-    assert len(steps) >= 3 * every
+    every = len(steps) * 2 // 7  # so that it is stopped three times
     assert bool(rp.load("whole").ensemble.count_model) == (config.data.path == "ids.csv")
     for attempt in range(len(steps) // every):
         stop_after(every, (signal.SIGTERM, signal.SIGINT)[attempt % 2])
