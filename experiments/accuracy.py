@@ -123,7 +123,9 @@ def main() -> None:
     names = given.only or list(PEERS)
     if missing := [name for name in names if not file_of(given.folder, name, "train")]:
         parser.error(f"{given.folder} has no {missing[0]}/train.*; name the others with --only")
-    runs = ablate(given.folder, names) if given.ablate else compare(given.folder, names, given.seeds)
+    runs = (
+        ablate(given.folder, names) if given.ablate else compare(given.folder, names, given.seeds)
+    )
     if given.record:
         given.record.write_text(json.dumps(runs, indent=1) + "\n")
 

@@ -191,7 +191,7 @@ def test_streamed_training_gives_the_same_members_as_training_in_memory(
     monkeypatch.setattr(svm, "_TOLERANCE", 1e-3)
     rp.run(config, tmp_path / "memory")
     monkeypatch.setattr(view, "MOST_IN_MEMORY", 100)
-    monkeypatch.setattr(view, "_BLOCK_NONZEROS", 1000)
+    monkeypatch.setattr(view, "BLOCK_NONZEROS", 1000)
     monkeypatch.setattr(cache, "SCRATCH_IN_MEMORY", 0)
     rp.run(config, tmp_path / "streamed")
     whole, streamed = (rp.load(tmp_path / name) for name in ("memory", "streamed"))

@@ -3,6 +3,7 @@
 import pytest
 
 import rp_jax as rp
+from experiments.accuracy import ABLATIONS
 from rp_jax.pipeline.config import completed, from_file, updated, validated, with_flags
 from rp_jax.pipeline.effects import check_effects, without_leftovers
 from tests.support import CONFIG_FILES, documents, libsvm_text, quick_config
@@ -93,6 +94,11 @@ def test_small_data_keeps_a_share_that_was_set_and_a_papers_layer_takes_a_skip(t
     results = rp.run(updated(config, changes), tmp_path / "w")
     assert results["validation_rows"] == 5 * 20
     assert results["network_validation_error"] < 0.1  # One epoch alone leaves it near a half.
+
+
+@pytest.mark.parametrize("title", ABLATIONS)
+def test_every_ablation_of_the_accuracy_experiment_has_an_effect(title):
+    assert check_effects(config_of("default", " ".join(ABLATIONS[title]))) is None
 
 
 def test_setting_the_hidden_dropout_brings_a_hidden_layer():

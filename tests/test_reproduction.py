@@ -1,6 +1,7 @@
 """The paper's data sets in their real formats, every config, and the scripts for its tables."""
 
 import bz2
+import functools
 import lzma
 import re
 
@@ -28,7 +29,11 @@ from rp_jax.pipeline.config import flattened, from_file, updated, validated
 from rp_jax.pipeline.effects import check_effects
 from tests.support import CONFIG_FILES, documents, libsvm_text
 
-CONFIGS = [path for path in CONFIG_FILES if from_file(str(path)).model.kind == "projection"]
+CONFIGS = [
+    path
+    for path in CONFIG_FILES
+    if from_file(str(path)).model.kind == "projection" and path.stem != "demo"
+]
 SMALL = {
     "verbose": False,
     "projection.dim": 64,
@@ -85,6 +90,13 @@ def test_every_config_learns_and_its_model_loads(path, data, tmp_path):
     results = rp.run(config, tmp_path)
     assert results["test_error"] < 0.35
     assert rp.load(tmp_path).architecture.scheme == config.projection.scheme
+
+
+def test_the_demo_learns_from_a_part_of_its_rows(tmp_path):
+    config = from_file("configs/demo.py")
+    fewer = functools.partial(config.data.source, rows=12_000)
+    changes = {"data.source": fewer, "train.epochs": 2, "train.refit": False, "verbose": False}
+    assert rp.run(updated(config, changes), tmp_path)["test_error"] < 0.42
 
 
 def test_webspam_is_split_80_20_and_kdd_as_released(data):

@@ -15,10 +15,12 @@ import rp_jax as rp
 from experiments import common
 from rp_jax.pipeline.config import completed, from_file, updated
 from rp_jax.pipeline.run_identity import default_folder
-from tests.runs import assert_same_run, curve, stopped, write_table_of_ids
+from tests.runs import assert_same_run, curve, stopped
 from tests.support import documents, python, quick_config, rp_jax
 
 MODELS = Path(__file__).with_name("models")
+
+TABLE = MODELS / "table-format2"  # with every part: a schema, a skip connection and label counts
 
 SMALL = {"data.path": "rows.svm", "model.hidden": (8,), "projection.dim": 8, "train.epochs": 3}
 SHORT = {"projection.dim": 4, "train.epochs": 3}
@@ -124,12 +126,15 @@ def test_pickled_estimators_open_in_a_fresh_process_and_predict_the_same():
     assert len(done.stdout.split()) == 9, done.stderr
 
 
+def test_a_model_of_a_table_still_predicts_the_same(tmp_path):
+    rp_jax("predict", TABLE, TABLE / "rows.csv", "--output", tmp_path / "p.csv")
+    found = np.loadtxt(tmp_path / "p.csv", delimiter=",", skiprows=1, usecols=(1, 2))
+    np.testing.assert_allclose(found, np.loadtxt(TABLE / "probabilities.txt"), atol=1e-4)
+
+
 @pytest.fixture(scope="module")
-def arrays(tmp_path_factory):
-    """Of a model that has every part: a schema, a skip connection and label counts."""
-    write_table_of_ids(table := tmp_path_factory.mktemp("model") / "ids.csv")
-    rp.run(quick_config(data__path=table, train__refit=False), table.with_name("w"))
-    return dict(np.load(table.with_name("w") / "model.npz"))
+def arrays():
+    return dict(np.load(TABLE / "model.npz"))
 
 
 def refusal(arrays, folder):
@@ -164,11 +169,13 @@ def places(node, path=()):
 
 
 def test_a_wrong_header_field_is_refused_or_changes_no_prediction(arrays, tmp_path):
-    rows = pytest.importorskip("pandas").DataFrame({"user": ["u1", "u2"], "app": ["a3", "new"]})
+    rows = pytest.importorskip("pandas").read_csv(TABLE / "rows.csv")
     assert not refusal(arrays, tmp_path)
     expected, text = rp.load(tmp_path).predict_proba(rows), arrays["header"].tobytes()
     for *path, key in places(json.loads(text)):
         for wrong in (None, [[]], float("nan")):
+            if (key, wrong) == ("skip", None):  # That is the right header of another model.
+                continue
             node = header = json.loads(text)
             for step in path:
                 node = node[step]

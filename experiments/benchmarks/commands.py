@@ -34,7 +34,9 @@ def _files(folder: Path, scratch: Path) -> dict[str, Path]:
     X = CountVectorizer(ngram_range=(1, 2)).fit_transform(table.text)
     classes = np.unique(table.label, return_inverse=True)[1]
     dump_svmlight_file(X, classes, str(scratch / "banking77.svm"))
-    found = {name: file_of(folder, name, "train").resolve() for name in ("reuters", "phishing_urls")}
+    found = {
+        name: file_of(folder, name, "train").resolve() for name in ("reuters", "phishing_urls")
+    }
     return found | {"banking77 as word 1–2-grams": scratch / "banking77.svm"}
 
 

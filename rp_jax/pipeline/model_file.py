@@ -3,6 +3,8 @@
 import io
 import json
 import operator
+import types
+import typing
 from collections.abc import Mapping
 from typing import IO, Any
 
@@ -97,6 +99,7 @@ def assemble(header: Header, stored: Mapping[str, np.ndarray], code: Mapping[str
     schema = ensemble = width = None
     if header["schema"] is not None:
         schema = Schema.from_json(json.dumps(header["schema"]))
+        _check_type("the schema", schema, Schema)
     if header["ensemble"] is not None:
         ensemble = read_ensemble(header["ensemble"], arrays, task, schema)
     elif "ids" in stored:
@@ -124,6 +127,23 @@ def assemble(header: Header, stored: Mapping[str, np.ndarray], code: Mapping[str
 
 def _read_size(name: str, value: Any) -> int:
     return operator.index(positive_number(name, value))
+
+
+def _check_type(name: str, value: Any, hint: Any) -> None:
+    """Checks a value from JSON against a type hint, down through tuples and records."""
+    if isinstance(hint, types.UnionType):  # `X | None`
+        if value is not None:
+            _check_type(name, value, typing.get_args(hint)[0])
+    elif not isinstance(value, int | float if hint is float else typing.get_origin(hint) or hint):
+        raise ValueError(f"{name} is {value!r}")
+    elif hint is float:
+        check_finite(name, np.array(value))
+    elif typing.get_origin(hint) is tuple:
+        for item in value:
+            _check_type(name, item, typing.get_args(hint)[0])
+    elif hint not in (str, bool, int):
+        for field, field_hint in typing.get_type_hints(hint).items():
+            _check_type(f"the schema's {field}", getattr(value, field), field_hint)
 
 
 def _read_task(fields: Header) -> Task:
