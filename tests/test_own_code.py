@@ -40,7 +40,7 @@ def sparse_module(d, outputs, rngs):
 
 
 def dense_module(d, outputs, rngs):
-    return nnx.Linear(d, outputs, rngs=rngs)
+    return nnx.Linear(d, outputs, param_dtype=jnp.bfloat16, rngs=rngs)
 
 
 def hinge(outputs, targets, scale=1):

@@ -192,7 +192,9 @@ class _OwnNetwork(nnx.Module):
     def __init__(self, module: Any, d: int, outputs: int) -> None:
         self.module = module
         module.eval()
-        x = SparseRows(np.zeros(1, "i4"), np.zeros(1, "i4"), np.ones(1, "f4"), (2, d))
+        index: Any = jax.ShapeDtypeStruct((1,), "int32")
+        value: Any = jax.ShapeDtypeStruct((1,), "float32")
+        x = SparseRows(index, index, value, (2, d))
         try:
             found = nnx.eval_shape(lambda module, x: module(x), module, x)
             self.needs_dense_rows = False

@@ -138,7 +138,7 @@ def _check_type(name: str, value: Any, hint: Any) -> None:
         raise ValueError(f"{name} is {value!r}")
     elif hint is float:
         check_finite(name, np.array(value))
-    elif typing.get_origin(hint) is tuple:
+    elif isinstance(value, tuple) and typing.get_origin(hint) is tuple:
         for item in value:
             _check_type(name, item, typing.get_args(hint)[0])
     elif hint not in (str, bool, int):
