@@ -119,6 +119,16 @@ def test_a_module_with_dropout_resumes_exactly(stop_after):
     assert_same_run("w", "whole", atol=1e-6)
 
 
+def test_a_module_that_was_edited_never_replaces_its_finished_model():
+    fields = {"model.module": lambda *sizes: dense_module(*sizes)}
+    rp.run(config_of(rp.paper_config, fields), "w")
+    before = Path("w/model.npz").read_bytes()
+    fields = {"model.module": lambda *sizes: sparse_module(*sizes)}
+    with pytest.raises(rp.InputError, match="this module has other weights"):
+        rp.run(config_of(rp.paper_config, fields), "w")
+    assert Path("w/model.npz").read_bytes() == before
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [

@@ -66,7 +66,7 @@ def read(file: IO[bytes], name: str, code: Mapping[str, Any]) -> Model:
                 )
             return assemble(header, stored, code)
     except UnusableModelError as error:
-        raise InputError(f"{name}: {error}") from None
+        raise UnusableModelError(f"{name}: {error}") from None
     except MemoryError:
         raise
     except Exception as error:  # Damage can surface in zipfile, NumPy, JSON or a missing name.

@@ -30,22 +30,29 @@ class _Collected:
         return collected
 
 
-_MOVED = {
-    "rp_jax.classifier": "",
-    "rp_jax.classifier.architecture": "Architecture",
-    "rp_jax.classifier.blend": "Blend",
-    "rp_jax.classifier.model": "Classifier Linear",
-    "rp_jax.classifier.weighting": "Weighting",
-    "rp_jax.hashing": "normal_pair",
+_NAMES_IN_REMOVED_MODULES = {
+    "rp_jax.classifier": [],
+    "rp_jax.classifier.architecture": ["Architecture"],
+    "rp_jax.classifier.blend": ["Blend"],
+    "rp_jax.classifier.model": ["Classifier", "Linear"],
+    "rp_jax.classifier.weighting": ["Weighting"],
+    "rp_jax.hashing": ["normal_pair"],
 }
-_RENAMED = {schemes: "dice after_a_gap in_own_block", layers: "BatchNorm"}
+_REMOVED_NAMES = {schemes: ["dice", "after_a_gap", "in_own_block"], layers: ["BatchNorm"]}
 
-for _name in _MOVED:
-    sys.modules[_name] = types.ModuleType(_name)
-for _module, _names in (_RENAMED | {sys.modules[n]: x for n, x in _MOVED.items()}).items():
-    for _name in _names.split():
-        if not hasattr(_module, _name):
-            setattr(_module, _name, _Collected)
+
+def _install_stand_ins() -> None:
+    names_by_module = dict(_REMOVED_NAMES)
+    for path, names in _NAMES_IN_REMOVED_MODULES.items():
+        sys.modules[path] = types.ModuleType(path)
+        names_by_module[sys.modules[path]] = names
+    for module, names in names_by_module.items():
+        for name in names:
+            if not hasattr(module, name):
+                setattr(module, name, _Collected)
+
+
+_install_stand_ins()
 
 
 def current_model(old: Any) -> Model:

@@ -7,14 +7,15 @@ import jax
 import numpy as np
 from flax import nnx
 
-from rp_jax.models.architectures import ARCHITECTURES, Architecture
+from rp_jax.core.errors import InputError
+from rp_jax.models.architectures import ARCHITECTURES, Architecture, OwnArchitecture
 from rp_jax.pipeline.fields import FIELDS
 from rp_jax.training.named_arrays import arrays_by_path, restore_tree
 
 Header = dict[str, Any]
 
 
-class UnusableModelError(Exception):
+class UnusableModelError(InputError):
     """The file is whole, but cannot be used as it was asked for."""
 
 
@@ -53,12 +54,21 @@ class StoredArrays:
         network = architecture.outline(shape, outputs)
         state = nnx.state(network)
         expected = jax.eval_shape(lambda state: arrays_by_path(state, f"{prefix}/"), state)
+        if isinstance(architecture, OwnArchitecture):
+            self._check_same_module(expected, prefix)
         arrays = {}
         for name, like in expected.items():
             stored_as = np.float32 if like.dtype == "bfloat16" else like.dtype
             arrays[name] = self.get(name, stored_as, like.shape).astype(like.dtype, copy=False)
         nnx.update(network, restore_tree(state, arrays, f"{prefix}/"))
         return network
+
+    def _check_same_module(self, expected: Mapping[str, Any], prefix: str) -> None:
+        stored = {n: self._stored[n].shape for n in self._stored if n.startswith(f"{prefix}/")}
+        if stored != {name: like.shape for name, like in expected.items()}:
+            raise UnusableModelError(
+                "this module has other weights than the one that the model was trained with"
+            )
 
 
 def check_finite(name: str, array: np.ndarray) -> np.ndarray:

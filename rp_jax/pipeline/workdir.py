@@ -13,6 +13,7 @@ import filelock
 from rp_jax.core.errors import InputError
 from rp_jax.pipeline import model_file
 from rp_jax.pipeline.model import Model
+from rp_jax.pipeline.stored_networks import UnusableModelError
 from rp_jax.system.files import atomic_write, read_json
 from rp_jax.training.checkpoints import FOLDER as CHECKPOINTS
 
@@ -48,10 +49,14 @@ def discard_checkpoints(folder: Path) -> None:
 
 def finished(folder: Path, **code: Any) -> dict[str, Any]:
     """The results of the run in `folder`, or nothing unless they and its model are whole."""
-    with contextlib.suppress(InputError):
-        if (results := read_json(folder / RESULTS)) and load(folder, **code):
-            return results
-    return {}
+    if results := read_json(folder / RESULTS):
+        try:
+            load(folder, **code)
+        except UnusableModelError:  # It is whole, so training again must not replace it.
+            raise
+        except InputError:
+            return {}
+    return results
 
 
 def write_curve(path: Path, curve: list[dict[str, float]]) -> None:
