@@ -109,7 +109,7 @@ def test_five_positives_in_many_rows_are_validated_and_found():
     assert outcome.model.predict(rows(np.ones(200), 1)).mean() > 0.9
 
 
-def test_label_counts_describe_a_pair_of_ids_without_the_rows_own_label():
+def test_label_counts_learn_pairs_of_ids_and_validate_honestly():
     rng = np.random.default_rng(0)
     pairs = rng.integers(60, size=(300, 2))[which := rng.integers(300, size=2000)]
     X = pd.DataFrame({"user": pairs[:, 0], "app": pairs[:, 1], "hour": rng.integers(60, size=2000)})
