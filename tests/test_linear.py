@@ -29,6 +29,8 @@ def solved(monkeypatch):
 
     def scores(X, task, targets):
         [w] = svm.solve(View(as_rows(X)), task, targets, WEIGHT, d=X.shape[1], C=COSTS)
+        [alone] = svm.solve(View(as_rows(X)), task, targets, WEIGHT, d=X.shape[1], C=COSTS[:1])
+        np.testing.assert_allclose(alone, w[:, : task.outputs], atol=2e-3)  # One needs no lanes.
         return svm.scores(as_rows(X), w).reshape(len(targets), len(COSTS), -1)
 
     return scores
@@ -78,7 +80,7 @@ def test_blend_recovers_true_weights_and_ignores_a_useless_member():
 
 def test_ctrl_c_ends_the_solves_in_every_thread(monkeypatch):
     first_pass, running, give_up = threading.Lock(), [], threading.Event()
-    solve_lanes = svm._solve_lanes
+    solve_together = svm._solve_together
 
     def never_settles(*arguments):
         if first_pass.acquire(blocking=False):
@@ -88,12 +90,12 @@ def test_ctrl_c_ends_the_solves_in_every_thread(monkeypatch):
     def watched(*arguments):
         running.append(ended := threading.Event())
         try:
-            return solve_lanes(*arguments)
+            return solve_together(*arguments)
         finally:
             ended.set()
 
-    monkeypatch.setattr(svm, "_descend", never_settles)
-    monkeypatch.setattr(svm, "_solve_lanes", watched)
+    monkeypatch.setattr(svm, "_descent", lambda width: never_settles)
+    monkeypatch.setattr(svm, "_solve_together", watched)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
