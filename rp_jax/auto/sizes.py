@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rp_jax.auto.rows import Rows
-from rp_jax.auto.weighting import rows_with_each_feature
+from rp_jax.auto.weighting import NO_BAG, rows_with_each_feature
 from rp_jax.data.batching import round_up_size
 from rp_jax.training.tasks import Classes, Task
 
@@ -27,6 +27,7 @@ _COMMON = {
     "train.weight_decay": 0.0,
     "train.average": 0.5,
     "train.epochs": 60,
+    "model.skip": 0.9,
 }
 _BAGS = {
     "projection.relu": True,
@@ -36,7 +37,6 @@ _BAGS = {
     "model.hidden": (),
     "model.input_dropout": 0.3,
     "model.hidden_dropout": 0.4,
-    "model.skip": 0.9,
 }
 _COLUMNS = {
     "projection.dim": 64,
@@ -47,12 +47,13 @@ _COLUMNS = {
     "model.hidden": (128,),
     "model.input_dropout": 0.0,
     "model.hidden_dropout": 0.1,
-    "model.skip": 0.5,
 }
 # Many rows of few features can support a deeper network, which goes on improving for longer.
 _DEEP = {
     "projection.dim": 128,
     "projection.pairs": 0,
+    "projection.init_scale": 0.5,
+    "projection.learning_rate": 0.03,
     "projection.weight_decay": 0.0,
     "features.dropout": 0.0,
     "model.hidden": (256, 256),
@@ -68,24 +69,28 @@ COUNT_NETWORK = {"hidden": (128, 64), "input_dropout": 0.0, "hidden_dropout": 0.
 
 def embedding_fields(task: Task, rows: Rows, is_counts: bool) -> dict[str, Any]:
     """The default network's config fields for these rows."""
-    n, length = len(rows), rows.numbered.nnz / len(rows)
-    is_table = rows.bags is not None
-    has_text = is_table and np.mean(rows.bags >= 0) > 0.5  # type: ignore[operator]
-    fields = _COMMON | {"train.batch_size": 32 if n < 1000 else 128 if n < 50_000 else 256}
-    # The loss can stand still for a while before features begin to meet. Wait longer where epochs
-    # are cheap.
-    fields["train.patience"] = int(np.clip(_PATIENCE_NONZEROS // rows.numbered.nnz, 2, 12))
-    if has_text or (is_counts and not is_table and length > _SHORT):
-        fields |= _BAGS | {"projection.dim": 64 if rows.numbered.nnz < _LARGE else 32}
-        if task.outputs > 2:
-            fields["projection.dim"] = 128 if task.outputs > 32 else 64
-            fields["features.dropout"] = 0.6 if length > _LONG else 0.0
-            # Outputs that are trained together gain more from one another than from the baseline.
-            if length > _LONG or isinstance(task, Classes):
-                fields["model.skip"] = 0.4
-        return fields
-    fields |= _COLUMNS
-    if n >= max(5000, 50 * rows.features):
+    n, nonzeros = len(rows), rows.numbered.nnz
+    is_table, is_long = rows.bags is not None, nonzeros > _LONG * n
+    if rows.bags is not None:
+        is_bags = np.mean(rows.bags != NO_BAG) > 0.5
+    else:
+        is_bags = is_counts and nonzeros > _SHORT * n
+    fields = _COMMON | (_BAGS if is_bags else _COLUMNS)
+    fields["train.batch_size"] = 32 if n < 1000 else 128 if n < 50_000 else 256
+    # The loss can stand still for a while before features begin to meet. Wait longer where that
+    # is likely, and where epochs are cheap.
+    fields["train.patience"] = int(np.clip(_PATIENCE_NONZEROS // nonzeros, 2 if is_bags else 4, 12))
+    if task.outputs > 2 and (is_long or isinstance(task, Classes)):
+        # Outputs that are trained together gain more from one another than from the baseline.
+        fields["model.skip"] = 0.4
+    if is_bags and task.outputs > 2:
+        fields["projection.dim"] = 128 if task.outputs > 32 else 64
+        fields["features.dropout"] = 0.6 if is_long else 0.0
+    elif is_bags:
+        fields["projection.dim"] = 64 if nonzeros < _LARGE else 32
+        if not is_long:  # In a short text, one word can turn the meaning of the others.
+            fields |= {"projection.pairs": 16, "projection.init_scale": 0.1}
+    elif n >= max(5000, 50 * rows.features):
         fields |= _DEEP
     elif not is_counts and not is_table:
         fields["features.dropout"] = 0.0  # Measurements do not stand in for one another.
