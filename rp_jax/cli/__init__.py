@@ -1,11 +1,13 @@
 """The `rp-jax` command. Nothing heavy is imported until the arguments are known to be good."""
 
 import argparse
+import gc
 import importlib
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 from rp_jax.system.terminal import short_errors
@@ -177,8 +179,21 @@ def run_config(argv: Sequence[str] | None = None) -> None:
 
 def _run(command: str, arguments: dict[str, Any]) -> None:
     with short_errors():
-        # JAX's import can swallow a KeyboardInterrupt, or report it as a broken install.
-        handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
-        module = importlib.import_module(f"rp_jax.cli.{command}")
+        _import_command(command).run(**arguments)
+
+
+def _import_command(command: str) -> ModuleType:
+    name = f"rp_jax.cli.{command}"
+    if name in sys.modules:
+        return sys.modules[name]
+    # JAX's import can swallow a KeyboardInterrupt, or report it as a broken install.
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Imports make many objects and little garbage. Searching them for it, now and again at exit,
+    # would be a quarter of a short command's time.
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
         signal.signal(signal.SIGINT, handler)
-        module.run(**arguments)
