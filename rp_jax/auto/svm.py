@@ -5,16 +5,14 @@ loss. Without the hinge it is ridge regression. Each SIMD lane solves a problem 
 pass over the rows serves sixteen combinations of output and C.
 """
 
-import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from rp_jax.core.sparse import Csr
-from rp_jax.cpu import lanes
-from rp_jax.cpu.lanes import LANES, inline
+from rp_jax.cpu.any_width import count_true, load_row, store_row, zero_unless
+from rp_jax.cpu.lanes import LANES
 from rp_jax.cpu.runtime import aligned_empty, cpu_kernel, raise_if_cancelled
 from rp_jax.data.cache import scratch
 from rp_jax.data.view import View
@@ -27,13 +25,13 @@ _ROWS_AT_ONCE = 1 << 16
 
 
 class _Problems(NamedTuple):
-    """Some problems on the same rows.
+    """`LANES` problems on the same rows, or one problem, whose arrays then have no axis for them.
 
     Attributes:
-        goals: Flat `[n, problems]`. For an SVM they are ±1, with 0 for unknown.
+        goals: `[n, problems]`. For an SVM they are ±1, with 0 for unknown.
         has_hinge: Whether they are SVMs, and not ridge regressions.
         weight: `[n]`, of each row.
-        C: `[problems]`.
+        C: `[1, problems]`.
         tolerance: The size below which a gradient counts as zero.
     """
 
@@ -44,78 +42,40 @@ class _Problems(NamedTuple):
     tolerance: float
 
 
-@inline
-def _load_one(array: np.ndarray, at: int) -> Any:
-    return array[np.uintp(at)]
+@cpu_kernel
+def _descend(
+    X: Csr, rows: np.ndarray, is_whole: bool, problems: _Problems, alpha: np.ndarray, w: np.ndarray
+) -> int:
+    """A pass over `rows`. Returns how many gradients were not yet small.
 
-
-@inline
-def _store_one(array: np.ndarray, at: int, x: Any) -> None:
-    array[np.uintp(at)] = x
-
-
-@inline
-def _same(x: Any) -> Any:
-    return x
-
-
-@inline
-def _choose_one(condition: bool, x: Any, otherwise: Any) -> Any:
-    return x if condition else np.float32(otherwise)
-
-
-@inline
-def _count_one(condition: bool) -> int:
-    return int(condition)
-
-
-@functools.cache
-def _descent(width: int) -> Any:
-    """The kernel for `width` problems at once, which is `LANES` or 1.
-
-    One problem's weights take a sixteenth of the memory, and so stay in the cache.
+    `X` holds just those rows, in order, unless it `is_whole`. `alpha` has the sign of each row's
+    goal, and the last row of `w` is the bias.
     """
-    operations = lanes.load, lanes.store, lanes.splat, jnp.where, lanes.count
-    if width == 1:
-        operations = _load_one, _store_one, _same, _choose_one, _count_one  # type: ignore[assignment]
-    load, store, splat, where, count = operations
-
-    def descend(
-        X: Csr, rows: np.ndarray, is_whole: bool, problems: _Problems, alpha: Any, w: Any
-    ) -> int:
-        """A pass over `rows`. Returns how many gradients were not yet small.
-
-        `X` holds just those rows, in order, unless it `is_whole`. `alpha` and `w` are flat, with
-        `width` numbers for each row or feature. `alpha` has the goal's sign, and `w` ends with the
-        bias.
-        """
-        bias_at, unsettled = len(w) - width, 0
-        half_over_C = splat(np.float32(0.5)) / load(problems.C, 0)
-        for i, row in enumerate(rows):
-            at = row if is_whole else i
-            ids = X.ids[X.indptr[at] : X.indptr[at + 1]]
-            values = X.values[X.indptr[at] : X.indptr[at + 1]]
-            score, square = load(w, bias_at), np.float32(1)
-            for j in range(len(ids)):
-                score = score + splat(values[j]) * load(w, ids[j] * width)
-                square += values[j] * values[j]
-            goal, old = load(problems.goals, row * width), load(alpha, row * width)
-            ridge = half_over_C / problems.weight[row]
-            curvature = ridge + square
-            new = old + (goal - score - ridge * old) / curvature
-            if problems.has_hinge:
-                new = where(new * goal > 0.0, new, 0.0)
-            change = new - old
-            if count(change == 0.0) == width:
-                continue
-            unsettled += count(change * change * curvature * curvature > problems.tolerance**2)
-            store(alpha, row * width, new)
-            store(w, bias_at, load(w, bias_at) + change)
-            for j in range(len(ids)):
-                store(w, ids[j] * width, load(w, ids[j] * width) + splat(values[j]) * change)
-        return unsettled
-
-    return cpu_kernel(descend)
+    bias, unsettled = len(w) - 1, 0
+    half_over_C = np.float32(0.5) / load_row(problems.C, 0)
+    for i, row in enumerate(rows):
+        at = row if is_whole else i
+        ids = X.ids[X.indptr[at] : X.indptr[at + 1]]
+        values = X.values[X.indptr[at] : X.indptr[at + 1]]
+        score, square = load_row(w, bias), np.float32(1)
+        for j in range(len(ids)):
+            score = score + values[j] * load_row(w, ids[j])
+            square += values[j] * values[j]
+        goal, old = load_row(problems.goals, row), load_row(alpha, row)
+        ridge = half_over_C / problems.weight[row]
+        curvature = ridge + square
+        new = old + (goal - score - ridge * old) / curvature
+        if problems.has_hinge:
+            new = zero_unless(new * goal > 0.0, new)
+        change = new - old
+        if not count_true(change * change > 0.0):
+            continue
+        unsettled += count_true(change * change * curvature * curvature > problems.tolerance**2)
+        store_row(alpha, row, new)
+        store_row(w, bias, load_row(w, bias) + change)
+        for j in range(len(ids)):
+            store_row(w, ids[j], load_row(w, ids[j]) + values[j] * change)
+    return unsettled
 
 
 def solve(
@@ -145,25 +105,29 @@ def solve(
             block = task.as_columns(targets[row : row + _ROWS_AT_ONCE], outputs[chosen])
             goals[row : row + _ROWS_AT_ONCE] = np.nan_to_num(2 * block - 1) if has_hinge else block
         costs = values[chosen].astype(np.float32)
-        w = _solve_together(X, _Problems(goals.ravel(), has_hinge, weight, costs, _TOLERANCE), d)
+        w = _solve_together(
+            X, _Problems(_squeezed(goals), has_hinge, weight, _squeezed(costs[None]), _TOLERANCE), d
+        )
         yield w[:, : len(values) - start]
+
+
+def _squeezed(array: np.ndarray) -> np.ndarray:
+    """A single problem is solved without lanes, so that its weights stay in the cache."""
+    return array.ravel() if array.shape[1] == 1 else array
 
 
 def _solve_together(X: View, problems: _Problems, d: int) -> np.ndarray:
     """`[d + 1, problems]` weights."""
-    width = len(problems.C)
+    width = problems.C.size
     alpha, w = scratch((len(X), width)), aligned_empty((d + 1, width), np.dtype(np.float32))
     w[:] = 0
-    rng, whole, descend = (
-        np.random.default_rng(0),
-        None if X.is_large else X.whole(),
-        _descent(width),
-    )
+    rng, whole = np.random.default_rng(0), None if X.is_large else X.whole()
+    state = _squeezed(alpha), _squeezed(w)
     for _ in range(max(_MOST_PASSES, min(1000, _CHEAP // (X.nnz + 20 * len(X))))):
         order, unsettled = rng.permutation(len(X)), 0
         for rows, block in X.blocks(order) if whole is None else [(order, whole)]:
             raise_if_cancelled()
-            unsettled += descend(block, rows, whole is not None, problems, alpha.ravel(), w.ravel())
+            unsettled += _descend(block, rows, whole is not None, problems, *state)
         if unsettled <= len(X) * width // 200:
             break
     return w
