@@ -61,7 +61,9 @@ def prior_weight(task: Task) -> float:
 
 def weightings_to_try(task: Task, rows: Rows, is_counts: bool) -> list[str]:
     by_idf = ["tf-idf", "idf-squared"]
-    by_class = ["bayes", "idf-bayes"] if isinstance(task, Classes) else []
+    # These compare how often each class has a feature, which says nothing where rows have them all.
+    is_sparse = rows.numbered.nnz < 0.9 * len(rows) * rows.features
+    by_class = ["bayes", "idf-bayes"] if isinstance(task, Classes) and is_sparse else []
     if rows.bags is not None:  # A table's numbers are scaled already.
         return by_idf + by_class if rows.bags.max() >= 0 else ["tf-idf"]
     return ["plain", *([] if is_counts else ["standard"]), *by_idf, *by_class]
