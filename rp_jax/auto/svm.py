@@ -19,8 +19,9 @@ from rp_jax.data.view import View
 from rp_jax.training.tasks import Number, Task
 
 _TOLERANCE = 0.1
+_RIDGE_TOLERANCE = 0.01  # Squared error feels a small shift in every score, as a hinge does not.
 _MOST_PASSES = 30
-_CHEAP = 10**7  # nonzeros visited; small inputs may take more passes, up to this much work
+_CHEAP = 2 * 10**7  # nonzeros visited; small inputs may take more passes, up to this much work
 _ROWS_AT_ONCE = 1 << 16
 
 
@@ -98,6 +99,7 @@ def solve(
     """
     values, outputs = np.repeat(C, task.outputs), np.tile(np.arange(task.outputs), len(C))
     width, has_hinge = 1 if len(values) == 1 else LANES, not isinstance(task, Number)
+    tolerance = _TOLERANCE if has_hinge else _RIDGE_TOLERANCE
     goals = scratch((len(X), width))
     for start in range(0, len(values), width):
         chosen = np.minimum(np.arange(start, start + width), len(values) - 1)
@@ -106,7 +108,7 @@ def solve(
             goals[row : row + _ROWS_AT_ONCE] = np.nan_to_num(2 * block - 1) if has_hinge else block
         costs = values[chosen].astype(np.float32)
         w = _solve_together(
-            X, _Problems(_squeezed(goals), has_hinge, weight, _squeezed(costs[None]), _TOLERANCE), d
+            X, _Problems(_squeezed(goals), has_hinge, weight, _squeezed(costs[None]), tolerance), d
         )
         yield w[:, : len(values) - start]
 
