@@ -26,6 +26,7 @@ WEIGHT = np.linspace(0.5, 2, 300, dtype=np.float32)
 def solved(monkeypatch):
     """From a task and its targets to `[n, COSTS, outputs]` scores, solved to the last digits."""
     monkeypatch.setattr(svm, "_TOLERANCE", 1e-4)
+    monkeypatch.setattr(svm, "_RIDGE_TOLERANCE", 1e-4)
 
     def scores(X, task, targets):
         [w] = svm.solve(View(as_rows(X)), task, targets, WEIGHT, d=X.shape[1], C=COSTS)

@@ -15,7 +15,7 @@ from flax import nnx
 from jax import Array
 
 from rp_jax.core.sparse import GroupedRows, SparseRows
-from rp_jax.layers.sparse_param import SparseParam, gather_rows, used_rows
+from rp_jax.layers.sparse_param import SparseParam, used_rows
 from rp_jax.models.mlp import dropout
 
 Draw = Callable[[tuple[int, ...], float], Array]
@@ -77,11 +77,12 @@ class EmbeddingNetwork(nnx.Module):
             rows, places = used_rows(self.weights, x.distinct), x.inverse
         else:
             rows, places = self.weights[...], x.ids
-        sums, squares = _sums_and_squares(x, places, rows, self.pairs)
+        sums = _multiply(x, x.values, places, rows)
         h = sums + self.bias[...][None]
         h = nnx.relu(h) if self.relu else h
         if self.pairs:
             # Σ_{i<j} v_i v_j = ((Σ v)² - Σ v²) / 2, as in a factorization machine.
+            squares = _multiply(x, x.values**2, places, rows[:, : self.pairs] ** 2)
             products = (sums[:, : self.pairs] ** 2 - squares) / 2
             h = jnp.concatenate([h, _PAIR_GAIN * products], axis=1)
         h = dropout(h, self.input_dropout, seed, 0)
@@ -90,19 +91,12 @@ class EmbeddingNetwork(nnx.Module):
         return self.layers[-1](h)
 
 
-def _sums_and_squares(
-    x: SparseRows, places: Array, table: Array, pairs: int
-) -> tuple[Array, Array]:
-    """For each row of `x`, Σ v and the first `pairs` columns of Σ v².
-
-    A nonzero's v is its value times the row of `table` that `places` names.
-    """
-    n, k = x.shape[0], table.shape[1]
-    if n * len(table) <= _CELLS_A_NONZERO * len(places):
-        dense = (
-            jnp.zeros((n, len(table)), table.dtype).at[x.rows, places].add(x.values, mode="drop")
-        )
-        return dense @ table, dense**2 @ table[:, :pairs] ** 2
-    v = x.values[:, None] * gather_rows(table, places)
-    both = jax.ops.segment_sum(jnp.concatenate([v, v[:, :pairs] ** 2], axis=1), x.rows, n)
-    return both[:, :k], both[:, k:]
+def _multiply(x: SparseRows, values: Array, places: Array, table: Array) -> Array:
+    """For each row of `x`, the sum of its `values` times the rows of `table` at their `places`."""
+    n = x.shape[0]
+    if n * len(table) <= _CELLS_A_NONZERO * len(values):
+        dense = jnp.zeros((n, len(table)), table.dtype).at[x.rows, places].add(values, mode="drop")
+        return dense @ table
+    # Padding belongs to no row and is dropped, so it may read any row of the table.
+    terms = values[:, None] * jnp.asarray(table).at[places].get(mode="clip")
+    return jax.ops.segment_sum(terms, x.rows, n)
