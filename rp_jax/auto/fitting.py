@@ -23,7 +23,7 @@ from rp_jax.training.loop import History
 from rp_jax.training.metrics import Measured, measure
 from rp_jax.training.scoring import network_function
 from rp_jax.training.supervised import NetworkTrainer, Recipe, check_raw_width
-from rp_jax.training.tasks import Task
+from rp_jax.training.tasks import Classes, Task
 
 _BLENDED = 3  # linear models at the most
 _CLEARLY = 0.98  # A loss below this share of another is lower by more than chance.
@@ -188,7 +188,7 @@ def _network_weighting(settings: Settings, prepared: Prepared, candidates: list[
         # The network learns for itself which features tell the classes apart.
         return "plain" if best == "plain" else "tf-idf"
     if prepared.is_counts:
-        return best or "idf-bayes"
+        return best or ("idf-bayes" if isinstance(prepared.task, Classes) else "tf-idf")
     loss = {candidate.weighting: candidate.loss for candidate in candidates}
     is_plain_better = loss.get("plain", np.inf) < _CLEARLY * loss.get("standard", np.inf)
     return "plain" if is_plain_better else "standard"

@@ -10,6 +10,7 @@ import numpy as np
 from rp_jax.auto import svm
 from rp_jax.auto.blend import fit_blend
 from rp_jax.auto.rows import Rows, Split, held_out, split_into
+from rp_jax.auto.weighting import BY_CLASS
 from rp_jax.cpu.lanes import LANES
 from rp_jax.cpu.runtime import parallel_map
 from rp_jax.data import view
@@ -61,9 +62,9 @@ def prior_weight(task: Task) -> float:
 
 def weightings_to_try(task: Task, rows: Rows, is_counts: bool) -> list[str]:
     by_idf = ["tf-idf", "idf-squared"]
-    # These compare how often each class has a feature, which says nothing where rows have them all.
+    # Comparing how often each class has a feature says nothing where rows have them all.
     is_sparse = rows.numbered.nnz < 0.9 * len(rows) * rows.features
-    by_class = ["bayes", "idf-bayes"] if isinstance(task, Classes) and is_sparse else []
+    by_class = list(BY_CLASS) if isinstance(task, Classes) and is_sparse else []
     if rows.bags is not None:  # A table's numbers are scaled already.
         return by_idf + by_class if rows.bags.max() >= 0 else ["tf-idf"]
     return ["plain", *([] if is_counts else ["standard"]), *by_idf, *by_class]

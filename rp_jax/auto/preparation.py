@@ -8,7 +8,7 @@ import numpy as np
 from rp_jax.auto.blend import one_blas_thread
 from rp_jax.auto.linear import Candidate, tuned_candidates, weightings_to_try
 from rp_jax.auto.rows import Rows, Split, bags_of, merge_copies, split_into, vocabulary_of
-from rp_jax.auto.weighting import looks_like_counts
+from rp_jax.auto.weighting import BY_CLASS, looks_like_counts
 from rp_jax.core.errors import InputError
 from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.data.ids import Vocabulary
@@ -78,6 +78,11 @@ class Prepared:
 
 def prepare(data: Dataset, task: Task, settings: Settings, stage: Stage) -> Prepared:
     examples = data.train
+    if settings.weighting in BY_CLASS and not isinstance(task, Classes):
+        raise InputError(
+            f"{examples.name}: features.weighting={settings.weighting} compares classes, and needs "
+            "one class a row; use tf-idf"
+        )
     counts = np.ones(len(examples.y)) if settings.counts is None else settings.counts
     if settings.folds is None:
         examples, counts = merge_copies(examples, task, counts, data.schema)

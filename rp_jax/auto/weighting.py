@@ -13,6 +13,9 @@ from rp_jax.data.view import View
 FOR_COUNTS = {"tf-idf": (1, 0), "idf-squared": (2, 0), "bayes": (0, 0.5), "idf-bayes": (1, 1)}
 """A feature's weight is its idf to the first power, times its log-count ratio to the second."""
 
+BY_CLASS = ("bayes", "idf-bayes")
+"""The weightings that compare how often each class has a feature."""
+
 WEIGHTINGS = ("plain", "standard", *FOR_COUNTS)
 
 NO_BAG = -1
