@@ -8,12 +8,14 @@ from sklearn.svm import LinearSVC
 
 import rp_jax as rp
 from rp_jax.auto import fitting
+from rp_jax.data import view
 from rp_jax.data.dataset import Dataset
 from rp_jax.data.sets.synthetic import synthetic
 from rp_jax.estimators import RPClassifier
 from rp_jax.pipeline.influence import influential
 from rp_jax.pipeline.loading import examples_of
 from rp_jax.pipeline.training import train_model
+from rp_jax.system import devices
 from rp_jax.training.checkpoints import Stage
 from rp_jax.training.tasks import task_of
 from tests.support import documents, quick_config
@@ -135,3 +137,24 @@ def test_an_id_0_that_training_lacked_by_chance_is_no_shift():
     for row in range(20):
         new = scipy.sparse.csr_array(np.c_[1, X[row, 1:].toarray()])
         assert model.predict(new) == model.predict(X[row])
+
+
+@pytest.mark.parametrize("target", ["number", "labels"])
+def test_word_counts_are_weighted_by_class_only_if_there_are_classes(target):
+    X, y = documents(300)
+    y = y + np.linspace(0, 0.5, 300) if target == "number" else np.c_[y, 1 - y, y * np.nan]
+    model = trained(X, y, linear="off", train__refit=False, train__epochs=1).model
+    assert model.ensemble.network_input == "tf-idf"
+    with pytest.raises(rp.InputError, match="bayes compares classes"):
+        trained(X, y, features__weighting="bayes")
+
+
+def test_several_devices_train_on_large_rows_that_centring_makes_longer(monkeypatch):
+    monkeypatch.setattr(view, "MOST_IN_MEMORY", 100)
+    monkeypatch.setattr(devices, "are_several", lambda: True)
+    X = np.random.default_rng(0).standard_normal((700, 100))
+    X[np.arange(700)[:, None] % 12 == np.arange(100) % 12] = 0
+    quick = {"train.refit": False, "train.epochs": 1, "train.batch_size": 32}
+    outcome = trained(X, X[:, 0] > 0, linear="off", features__dropout=0.0, **quick)
+    assert outcome.model.ensemble.weightings["standard"].center.any()
+    assert np.isfinite(outcome.validation["model"].loss())

@@ -1,7 +1,6 @@
 """Training the network and the label counts' network on one split after another."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from rp_jax.auto.label_counts import LabelCounts, input_width
 from rp_jax.auto.linear import Linear
 from rp_jax.auto.rows import Rows, Split
 from rp_jax.auto.sizes import COUNT_NETWORK
-from rp_jax.core.sparse import Csr
 from rp_jax.models.architectures import DenseArchitecture
+from rp_jax.system import devices
 from rp_jax.training.checkpoints import Stage
 from rp_jax.training.loop import History, Metrics
 from rp_jax.training.metrics import measure
@@ -60,13 +59,15 @@ class MainNetwork(_Member):
 
     def train(self, split: Split, baseline: Linear | None, label: str) -> TrainedNetwork:
         """`baseline` was trained on the same rows."""
-        weigh: Callable[[Csr], Csr] | None = None
-        if self.weighting != "raw":
-            weigh = split.checkpointed_weighting(self.weighting)
+        weigh = None if self.weighting == "raw" else split.checkpointed_weighting(self.weighting)
 
         def side(rows: Rows) -> Side:
             X = rows.raw if weigh is None else rows.numbered.mapped(weigh)
             X = X.mapped(functools.partial(within_width, self.trainer.shape[0])).stored()
+            # Several devices size a batch before they read it, and centring makes rows longer.
+            is_centred = weigh is not None and weigh.center.any()
+            if is_centred and X.transforms and rows is split.training and devices.are_several():
+                X = X.written_to_disk()
             skip = None
             if self.skip and baseline:
                 weighted = rows.weighted(split.weighting(baseline.weighting))

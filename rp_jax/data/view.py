@@ -25,7 +25,7 @@ class View:
     Attributes:
         source: All the rows.
         rows: Which of them, in what order. `None` is all.
-        transforms: Each treats every row alone, and should make none longer.
+        transforms: Each treats every row alone. `lengths` and `nnz` leave them out.
     """
 
     source: Csr
@@ -70,9 +70,13 @@ class View:
         if not self.is_large:
             return View(self[:])
         if on_disk and cache.has_room_for(8 * (self.nnz + len(self))):
-            blocks = (Block(X, np.zeros(0)) for _, X in self.blocks())
-            return View(disk.write_to_temporary_files(blocks).X)
+            return self.written_to_disk()
         return self
+
+    def written_to_disk(self) -> "View":
+        """The same rows, transformed once and for all into temporary files."""
+        blocks = (Block(X, np.zeros(0)) for _, X in self.blocks())
+        return View(disk.write_to_temporary_files(blocks).X)
 
     def blocks(self, order: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, Csr]]:
         """All rows, or those in `order`, a few megabytes at a time, each block with its places."""
