@@ -14,6 +14,7 @@ from rp_jax.auto.weighting import BY_CLASS
 from rp_jax.cpu.lanes import LANES
 from rp_jax.cpu.runtime import parallel_map
 from rp_jax.data import view
+from rp_jax.data.cache import scratch
 from rp_jax.data.ids import distinct_ids
 from rp_jax.training.checkpoints import Stage
 from rp_jax.training.splits import joint_groups, validation_folds
@@ -95,7 +96,7 @@ def train_linear(task: Task, split: Split, candidates: Sequence[Candidate]) -> l
     C = {candidate.weighting: candidate.C for candidate in candidates}
 
     def solve(name: str) -> np.ndarray:
-        return np.hstack(list(_solve(task, split, name, [C[name]])))
+        return np.array(_solve(task, split, name, [C[name]]))  # a copy that is in memory
 
     solved = _each(solve, list(C), split.training.numbered.is_large, split.stage / "linear-models")
     return [Linear(name, C[name], w) for name, w in zip(C, solved, strict=True)]
@@ -108,10 +109,15 @@ def _each(solve: Callable[[str], Any], names: list[str], is_large: bool, stage: 
     return stage.once(lambda: parallel_map(solve, names))
 
 
-def _solve(task: Task, split: Split, weighting: str, C: Sequence[float]) -> Any:
+def _solve(task: Task, split: Split, weighting: str, C: Sequence[float]) -> np.ndarray:
+    """`[features + 1, C · outputs]` weights. If they are many, they lie in a temporary file."""
     rows = split.training
     X = rows.weighted(split.weighting(weighting)).stored(on_disk=True)
-    return svm.solve(X, task, rows.targets, rows.weight, d=rows.features, C=C)
+    weights, filled = scratch((rows.features + 1, len(C) * task.outputs)), 0
+    for piece in svm.solve(X, task, rows.targets, rows.weight, d=rows.features, C=C):
+        weights[:, filled : filled + piece.shape[1]] = piece
+        filled += piece.shape[1]
+    return weights
 
 
 def _tuned(task: Task, splits: list[Split], weighting: str, largest_C: float) -> Candidate:
@@ -135,7 +141,7 @@ def _best_of(task: Task, splits: list[Split], weighting: str, C: list[float]) ->
     scores, weights = [], []
     for split in splits:
         assert split.held is not None
-        w = np.hstack(list(_solve(task, split, weighting, C)))
+        w = _solve(task, split, weighting, C)
         scores.append(svm.streamed_scores(split.held.weighted(split.weighting(weighting)), w))
         weights.append(np.hsplit(w, len(C)))
     by_C, prior = np.hsplit(np.concatenate(scores), len(C)), np.array([prior_weight(task)])

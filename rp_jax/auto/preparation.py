@@ -83,7 +83,7 @@ def prepare(data: Dataset, task: Task, settings: Settings, stage: Stage) -> Prep
             f"{examples.name}: features.weighting={settings.weighting} compares classes, and needs "
             "one class a row; use tf-idf"
         )
-    counts = np.ones(len(examples.y)) if settings.counts is None else settings.counts
+    counts = np.ones(len(examples.y), np.float32) if settings.counts is None else settings.counts
     if settings.folds is None:
         examples, counts = merge_copies(examples, task, counts, data.schema)
     vocabulary = vocabulary_of(examples, stage, by_frequency=settings.folds is None)

@@ -160,7 +160,7 @@ class Statistics:
         if ratio_power:
             scale *= self._log_count_ratio**ratio_power
         if self._bags is None:
-            return Weighting(_NONE, (scale * self._unit_correction).astype(np.float32), True)
+            return Weighting(_NONE, (scale * self._unit_correction()).astype(np.float32), True)
         # Each of a table's texts counts as much as one of its other features.
         is_other = self._bags == NO_BAG
         length = (self._rows_with[is_other].sum() / n + self._bags.max() + 1) ** -0.5
@@ -234,7 +234,6 @@ class Statistics:
         ]
         return np.clip(fences, -3e38, 3e38).astype(np.float32)
 
-    @functools.cached_property
     def _unit_correction(self) -> np.ndarray:
         """Scales down a feature in other units among counts, such as a length in bytes."""
         correction = np.ones(self._d)
