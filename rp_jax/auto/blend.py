@@ -8,7 +8,7 @@ import numpy as np
 from rp_jax.training.tasks import Classes, Task
 
 # The precisions of the priors, in rows' worth of evidence.
-_SIZE, _PROPORTIONS, _BIAS = 0.5, 2.0, 2.0
+_SIZE_PRECISION, _SPREAD_PRECISION, _BIAS_PRECISION = 0.5, 2.0, 2.0
 _MOST_OUTPUTS = 1 << 21  # A few numbers are fitted, so more rows than this would add nothing.
 
 
@@ -65,9 +65,10 @@ def fit_blend(
     used = np.flatnonzero(prior)
     scaled, m = prior[used, None, None].astype(np.float32) * scores[used], len(used)
     truth = task.as_columns(targets)
-    counted = weight[:, None] * (truth == truth)
+    counted = weight[:, None] * ~np.isnan(truth)
     truth = np.nan_to_num(truth)
 
+    # `theta` has a factor on the prior weight of each of the m members, and then the biases.
     def data_cost(theta: np.ndarray) -> tuple[float, np.ndarray]:
         outputs = Blend(theta[:m], theta[m:])(scaled)
         residual = counted * (task.expectation(outputs) - truth)
@@ -77,8 +78,13 @@ def fit_blend(
     def cost(theta: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = data_cost(theta)
         size, spread, bias = theta[:m].mean() - 1, theta[:m] - theta[:m].mean(), theta[m:]
-        value += (_SIZE * size**2 + _PROPORTIONS * np.sum(spread**2) + _BIAS * np.sum(bias**2)) / 2
-        return value, gradient + np.r_[_SIZE * size / m + _PROPORTIONS * spread, _BIAS * bias]
+        penalty = (
+            _SIZE_PRECISION * size**2
+            + _SPREAD_PRECISION * np.sum(spread**2)
+            + _BIAS_PRECISION * np.sum(bias**2)
+        )
+        of_factors = _SIZE_PRECISION * size / m + _SPREAD_PRECISION * spread
+        return value + penalty / 2, gradient + np.r_[of_factors, _BIAS_PRECISION * bias]
 
     start = np.r_[np.ones(m), np.zeros(task.outputs)]
     bounds = [(0, None)] * m + [(None, None)] * task.outputs

@@ -17,7 +17,7 @@ from rp_jax.auto.preparation import Prepared, Settings, prepare
 from rp_jax.auto.rows import Split, held_out
 from rp_jax.data.batching import round_up_size
 from rp_jax.data.dataset import Dataset
-from rp_jax.models.architectures import Architecture
+from rp_jax.models.architectures import Architecture, EmbeddingArchitecture
 from rp_jax.training.checkpoints import Stage
 from rp_jax.training.loop import History
 from rp_jax.training.metrics import Measured, measure
@@ -25,8 +25,8 @@ from rp_jax.training.scoring import network_function
 from rp_jax.training.supervised import NetworkTrainer, Recipe, check_raw_width
 from rp_jax.training.tasks import Classes, Task
 
-_BLENDED = 3  # linear models at the most
-_CLEARLY = 0.98  # A loss below this share of another is lower by more than chance.
+_MOST_LINEAR_MEMBERS = 3
+_CLEARLY_LOWER = 0.98  # A loss below this share of another is lower by more than chance.
 _WORST_REFIT = 1.2  # times the validation loss, on rows that the refit has even trained on
 
 
@@ -88,10 +88,10 @@ def train(
     candidates = prepared.tune_linear()
     weighting = _network_weighting(settings, prepared, candidates)
     # With many outputs a linear model is large, and a second one adds little to the network.
-    candidates = candidates[: _BLENDED if settings.linear == "blend" and task.outputs <= 2 else 1]
-    network = MainNetwork(
-        trainer, weighting, _skip(task, prepared, candidates, trainer.recipe.skip)
-    )
+    blends_several = settings.linear == "blend" and task.outputs <= 2
+    candidates = candidates[: _MOST_LINEAR_MEMBERS if blends_several else 1]
+    skip = _skip(task, prepared, candidates, trainer.recipe.skip)
+    network = MainNetwork(trainer, weighting, skip)
     columns = choose_columns(data.schema, prepared.vocabulary, task, len(prepared.rows))
     counter = None
     if columns is not None and settings.label_counts:
@@ -123,7 +123,7 @@ def train(
         linear = train_linear(task, everything, candidates) if candidates else []
         refit, _ = train_members(everything, linear, "Refitting on all rows")
         ensemble = _ensemble(prepared, refit, network, blends)
-        is_refitted = _passes_check(task, ensemble, refit.network, network, splits[0], scores)
+        is_refitted = _refit_does_as_well(task, ensemble, refit.network, network, splits[0], scores)
         if is_refitted:
             final = refit
         elif network.trainer.recipe.verbose:
@@ -167,8 +167,8 @@ def _network_trainer(
         d = check_raw_width(data.d or int(prepared.vocabulary.ids.max()) + 1, data.train.name)
     if settings.has_embedding:
         recipe = choose_recipe(len(rows), d, sizes.embedding_fields(task, rows, prepared.is_counts))
-        k = recipe.architecture.dim  # type: ignore[attr-defined]
-        d = sizes.frequent_features(rows, k, task.outputs)
+        assert isinstance(recipe.architecture, EmbeddingArchitecture)
+        d = sizes.frequent_features(rows, recipe.architecture.dim, task.outputs)
     else:
         recipe = choose_recipe(len(rows), d, {})
         if not prepared.is_counts and settings.weighting == "auto":
@@ -190,7 +190,7 @@ def _network_weighting(settings: Settings, prepared: Prepared, candidates: list[
     if prepared.is_counts:
         return best or ("idf-bayes" if isinstance(prepared.task, Classes) else "tf-idf")
     loss = {candidate.weighting: candidate.loss for candidate in candidates}
-    is_plain_better = loss.get("plain", np.inf) < _CLEARLY * loss.get("standard", np.inf)
+    is_plain_better = loss.get("plain", np.inf) < _CLEARLY_LOWER * loss.get("standard", np.inf)
     return "plain" if is_plain_better else "standard"
 
 
@@ -215,7 +215,7 @@ def _blends(
     task: Task, scores: np.ndarray, splits: list[Split], mode: str, linear: int
 ) -> dict[str, Blend]:
     """The blends of an `Ensemble`, from its members' `[members, n, outputs]` held-out scores."""
-    alone = np.eye(len(scores))
+    alone = np.eye(len(scores))  # Row m is the prior of a blend that has only member m.
     alone[1 : 1 + linear] *= prior_weight(task)
     priors = {"model": alone[0]}
     if mode == "blend":
@@ -243,7 +243,7 @@ def _ensemble(
     )
 
 
-def _passes_check(
+def _refit_does_as_well(
     task: Task, refit: Ensemble, module: Any, network: MainNetwork, split: Split, scores: np.ndarray
 ) -> bool:
     """Whether the refit does as well on the first split's held-out rows as that split's members."""
@@ -258,6 +258,5 @@ def _passes_check(
     constant = task.constant_outputs(held.targets, held.weight)
     slack = 0.01 * loss(np.tile(constant, (len(held), 1)))  # for losses that are nearly zero
     validated = loss(refit.blends["model"](scores[:, : len(held)]))
-    return (
-        loss(np.concatenate([each["model"] for each in blocks])) <= _WORST_REFIT * validated + slack
-    )
+    refitted = loss(np.concatenate([each["model"] for each in blocks]))
+    return refitted <= _WORST_REFIT * validated + slack

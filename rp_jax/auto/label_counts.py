@@ -84,9 +84,10 @@ class LabelCounts:
         keys, places = distinct_ids(row_keys.ravel())
         places = places.reshape(row_keys.shape)
         labels = task.as_columns(rows.targets)
-        base_rate = (np.nansum(labels, axis=0) + 0.5) / (np.sum(labels == labels, axis=0) + 1)
+        is_known = ~np.isnan(labels)
+        base_rate = (np.nansum(labels, axis=0) + 0.5) / (is_known.sum(axis=0) + 1)
         base_rate = base_rate.astype(np.float32)
-        terms = np.c_[np.ones(len(rows), np.float32), np.where(labels == labels, labels, base_rate)]
+        terms = np.c_[np.ones(len(rows), np.float32), np.where(is_known, labels, base_rate)]
 
         def totals_of(which: np.ndarray | slice) -> np.ndarray:
             chosen, pairs = places[which], row_keys.shape[-1]

@@ -22,7 +22,8 @@ from rp_jax.training.tasks import Classes, Number, Task
 
 _C = 10 ** np.arange(-1.5, 2.5, 0.5)  # for rows of unit length
 _FIRST_C = 3  # the place in that list where a search starts
-_ABOVE_THE_SAMPLES = 11  # times its C is tried on all rows. A larger one takes far more passes.
+# On all rows, C stays below this many times a sample's best C. A larger one takes far more passes.
+_MOST_C_RATIO = 11
 _FEWEST_SAMPLED = 2000  # rows
 _SVM_LOG_ODDS = 3.0  # for a unit of margin, about what calibration finds on most data
 
@@ -82,13 +83,13 @@ def tuned_candidates(
     if is_large:
         sampled = (stage / "linear-sample").once(lambda: _on_a_sample(task, rows, names))
         names = sorted(names, key=sampled.__getitem__)[:most]
-        largest_C = {name: _ABOVE_THE_SAMPLES * sampled[name][1] for name in names}
+        largest_C = {name: _MOST_C_RATIO * sampled[name][1] for name in names}
 
     def tune(name: str) -> Candidate:
         return _tuned(task, splits, name, largest_C[name])
 
-    found = [Candidate(*c) for c in _each(tune, names, is_large, stage / "linear-search")]
-    return sorted(found, key=lambda candidate: candidate.loss)
+    found = _for_each_weighting(tune, names, is_large, stage / "linear-search")
+    return sorted((Candidate(*fields) for fields in found), key=lambda candidate: candidate.loss)
 
 
 def train_linear(task: Task, split: Split, candidates: Sequence[Candidate]) -> list[Linear]:
@@ -98,11 +99,14 @@ def train_linear(task: Task, split: Split, candidates: Sequence[Candidate]) -> l
     def solve(name: str) -> np.ndarray:
         return np.array(_solve(task, split, name, [C[name]]))  # a copy that is in memory
 
-    solved = _each(solve, list(C), split.training.numbered.is_large, split.stage / "linear-models")
+    is_large = split.training.numbered.is_large
+    solved = _for_each_weighting(solve, list(C), is_large, split.stage / "linear-models")
     return [Linear(name, C[name], w) for name, w in zip(C, solved, strict=True)]
 
 
-def _each(solve: Callable[[str], Any], names: list[str], is_large: bool, stage: Stage) -> list[Any]:
+def _for_each_weighting(
+    solve: Callable[[str], Any], names: list[str], is_large: bool, stage: Stage
+) -> list[Any]:
     """Side by side; or on large data, to save memory, in turn and with a checkpoint for each."""
     if is_large:
         return [(stage / name).once(functools.partial(solve, name)) for name in names]
@@ -121,7 +125,11 @@ def _solve(task: Task, split: Split, weighting: str, C: Sequence[float]) -> np.n
 
 
 def _tuned(task: Task, splits: list[Split], weighting: str, largest_C: float) -> Candidate:
-    """Tries as many values of C at once as the lanes hold, and goes on while the best is an end."""
+    """The weighting at its best C.
+
+    As many values are tried at once as the solver has lanes for. The search goes on while the best
+    one is the smallest or the largest so far.
+    """
     grid, at_once = [float(C) for C in _C if largest_C > C], max(1, LANES // task.outputs)
     start = max(0, min(_FIRST_C - at_once // 2, len(grid) - at_once))
     low, high = start, min(start + at_once, len(grid))

@@ -80,20 +80,21 @@ class MainNetwork(_Member):
 class CountNetwork(_Member):
     """The network on label counts, for the `columns` that `choose_columns` gives."""
 
-    def __init__(self, task: Task, columns: np.ndarray, like: Recipe) -> None:
-        self._columns, self._architecture = columns, DenseArchitecture(**COUNT_NETWORK)  # type: ignore[arg-type]
+    def __init__(self, task: Task, columns: np.ndarray, main_recipe: Recipe) -> None:
+        self._columns = columns
+        self._architecture = DenseArchitecture(**COUNT_NETWORK)
         optimizer = Optimizer("adam", 1e-3, weight_decay=0.1)
         recipe = Recipe(
             self._architecture,
             optimizer,
             optimizer,
             epochs=30,
-            batch_size=like.batch_size,
+            batch_size=main_recipe.batch_size,
             patience=2,
-            min_progress=like.min_progress,
+            min_progress=main_recipe.min_progress,
             average=0.5,
-            seed=like.seed,
-            verbose=like.verbose,
+            seed=main_recipe.seed,
+            verbose=main_recipe.verbose,
         )
         width = input_width(int(columns.max()) + 1, task.outputs)
         super().__init__(NetworkTrainer(task, recipe, (width,)))

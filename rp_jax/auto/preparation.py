@@ -20,7 +20,8 @@ from rp_jax.training.tasks import Classes, Task
 
 MAX_LINEAR_WEIGHTS = 2**29
 
-_BYTES_A_ROW, _BYTES_AN_ID = 64, (16, 112)  # at the least; without and with linear models
+# The least memory that training takes.
+_BYTES_A_ROW, _BYTES_AN_ID, _BYTES_AN_ID_IF_LINEAR = 64, 16, 112
 _MOST_FOLDS = 5
 _ENOUGH_HELD_OUT = 4000  # rows
 _ENOUGH_OF_A_CLASS = 20  # held-out rows of the rarer of two classes
@@ -114,7 +115,8 @@ def _check_limits(examples: Examples, task: Task, features: int, linear: str) ->
             f"{examples.name}: {features:,} ids times {task.outputs:,} outputs are more than the "
             f"{MAX_LINEAR_WEIGHTS:,} weights that a linear model may have; set linear=off"
         )
-    size = _BYTES_A_ROW * len(examples.y) + _BYTES_AN_ID[linear != "off"] * features
+    bytes_an_id = _BYTES_AN_ID if linear == "off" else _BYTES_AN_ID_IF_LINEAR
+    size = _BYTES_A_ROW * len(examples.y) + bytes_an_id * features
     advice = "use fewer rows" if linear == "off" else "linear=off needs less"
     resources.check_memory(f"training on {examples.name}", size, advice)
 
@@ -123,13 +125,15 @@ def _folds(task: Task, rows: Rows, settings: Settings) -> list[np.ndarray]:
     """One set of rows to hold out, or where so few would mislead, up to five fifths in turn."""
     share, count = settings.validation_share, 1
     if settings.refit:
-        held, most_work = len(rows) * max(1, task.outputs / 4) / _ENOUGH_HELD_OUT, _MOST_WORK
+        # How many times over all rows would suffice for validation.
+        plenty = len(rows) * max(1, task.outputs / 4) / _ENOUGH_HELD_OUT
+        most_work = _MOST_WORK
         if isinstance(task, Classes) and task.outputs == 1:
             rarer = np.bincount(rows.targets, minlength=2).min() / _ENOUGH_OF_A_CLASS
-            if rarer < held:
-                held, most_work = rarer, 10 * _MOST_WORK
-        if held * share < 1:  # `held` is how many times enough all rows would be.
+            if rarer < plenty:
+                plenty, most_work = rarer, 10 * _MOST_WORK
+        if plenty * share < 1:
             share = share if settings.is_share_fixed else max(share, 1 / _MOST_FOLDS)
             affordable = max(1, most_work // rows.numbered.nnz)
-            count = min(max(1, round(1 / (held * share))), affordable, _MOST_FOLDS)
+            count = min(max(1, round(1 / (plenty * share))), affordable, _MOST_FOLDS)
     return validation_folds(task.strata(rows.targets), rows.groups, share, count, settings.seed)

@@ -46,9 +46,15 @@ class Rows:
         return len(self.targets)
 
     def take(self, rows: np.ndarray) -> "Rows":
-        arrays = (each[rows] for each in (self.targets, self.weight, self.counts, self.groups))
-        views = self.numbered.subset(rows), self.raw.subset(rows)
-        return Rows(*views, *arrays, self.features, self.bags)  # type: ignore[call-arg, arg-type]
+        return dataclasses.replace(
+            self,
+            numbered=self.numbered.subset(rows),
+            raw=self.raw.subset(rows),
+            targets=self.targets[rows],
+            weight=self.weight[rows],
+            counts=self.counts[rows],
+            groups=self.groups[rows],
+        )
 
     def weighted(self, weighting: Weighting) -> View:
         return self.numbered.mapped(weighting)
@@ -67,9 +73,8 @@ class Split:
 
     def checkpointed_weighting(self, name: str) -> Weighting:
         """The same on every host, and in every attempt at the run."""
-        return Weighting(
-            *(self.stage / name).once(lambda: dataclasses.astuple(self.weighting(name)))
-        )
+        fields = (self.stage / name).once(lambda: dataclasses.astuple(self.weighting(name)))
+        return Weighting(*fields)
 
 
 def split_into(rows: Rows, folds: Sequence[np.ndarray], stage: Stage) -> list[Split]:
@@ -96,9 +101,10 @@ def merge_copies(
     """
     targets = task.encode(examples.y, examples.name)
     keys = content_keys(examples, schema, len(np.unique(task.strata(targets))))
-    labels = np.ascontiguousarray(targets).view(f"V{targets[0].nbytes}").ravel()
-    identity = keys
-    for other in (labels if targets.ndim > 1 else targets, examples.groups):
+    if targets.ndim > 1:  # A row's labels are compared as one string of bytes, NaN included.
+        targets = np.ascontiguousarray(targets).view(f"V{targets[0].nbytes}").ravel()
+    identity = keys  # It becomes a hash of the features, the label and the group.
+    for other in (targets, examples.groups):
         if other is not None:
             codes = np.unique(other, return_inverse=True)[1].astype(np.uint64)
             identity = identity * np.uint64(0x9E3779B97F4A7C15) + codes

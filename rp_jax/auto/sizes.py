@@ -63,7 +63,7 @@ _DEEP = {
     "train.average": 0.8,
 }
 
-COUNT_NETWORK = {"hidden": (128, 64), "input_dropout": 0.0, "hidden_dropout": 0.1}
+COUNT_NETWORK: dict[str, Any] = {"hidden": (128, 64), "input_dropout": 0.0, "hidden_dropout": 0.1}
 """The layers that turn label counts into outputs."""
 
 

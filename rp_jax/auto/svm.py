@@ -21,7 +21,7 @@ from rp_jax.training.tasks import Number, Task
 _TOLERANCE = 0.1
 _RIDGE_TOLERANCE = 0.01  # Squared error feels a small shift in every score, as a hinge does not.
 _MOST_PASSES = 30
-_CHEAP = 2 * 10**7  # nonzeros visited; small inputs may take more passes, up to this much work
+_CHEAP_WORK = 2 * 10**7  # nonzeros visited; small inputs may take more passes, up to this much work
 _ROWS_AT_ONCE = 1 << 16
 
 
@@ -125,7 +125,8 @@ def _solve_together(X: View, problems: _Problems, d: int) -> np.ndarray:
     w[:] = 0
     rng, whole = np.random.default_rng(0), None if X.is_large else X.whole()
     state = _squeezed(alpha), _squeezed(w)
-    for _ in range(max(_MOST_PASSES, min(1000, _CHEAP // (X.nnz + 20 * len(X))))):
+    cheap_passes = min(1000, _CHEAP_WORK // (X.nnz + 20 * len(X)))  # A row costs 20 nonzeros.
+    for _ in range(max(_MOST_PASSES, cheap_passes)):
         order, unsettled = rng.permutation(len(X)), 0
         for rows, block in X.blocks(order) if whole is None else [(order, whole)]:
             raise_if_cancelled()
@@ -138,7 +139,8 @@ def _solve_together(X: View, problems: _Problems, d: int) -> np.ndarray:
 def scores(X: Csr, w: np.ndarray) -> np.ndarray:
     """`[n, problems]` for weights as `solve` yields them."""
     w = np.ascontiguousarray(w)
-    _add_products(X, w, out := np.tile(w[-1], (X.n, 1)))
+    out = np.tile(w[-1], (X.n, 1))
+    _add_products(X, w, out)
     return out
 
 

@@ -229,9 +229,8 @@ class Statistics:
         fences[features] = np.c_[low - distance, high + distance]
         # Zero is a usual value of a feature that many rows lack.
         is_sparse = self._rows_with < _NEARLY_ALL * len(self._X)
-        fences[is_sparse] = np.c_[np.minimum(fences[:, 0], 0), np.maximum(fences[:, 1], 0)][
-            is_sparse
-        ]
+        fences[is_sparse, 0] = np.minimum(fences[is_sparse, 0], 0)
+        fences[is_sparse, 1] = np.maximum(fences[is_sparse, 1], 0)
         return np.clip(fences, -3e38, 3e38).astype(np.float32)
 
     def _unit_correction(self) -> np.ndarray:

@@ -145,7 +145,8 @@ class EmbeddingArchitecture(Architecture):
 
     def finish(self, network: EmbeddingNetwork) -> None:
         def rounded(weights: Array) -> Array:
-            return jax.device_put(np.clip(np.asarray(weights), -6e4, 6e4).astype("f2").astype("f4"))
+            in_range = np.clip(np.asarray(weights), -6e4, 6e4)  # float16 ends at 65,504
+            return jax.device_put(in_range.astype(np.float16).astype(np.float32))
 
         nnx.update(network, jax.tree.map(rounded, nnx.state(network)))
 

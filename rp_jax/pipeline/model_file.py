@@ -76,7 +76,8 @@ def read(file: IO[bytes], name: str, code: Mapping[str, Any]) -> Model:
 
 def to_bytes(model: Model) -> tuple[bytes, dict[str, Any]]:
     """The arguments of `from_bytes`."""
-    write(model, file := io.BytesIO())
+    file = io.BytesIO()
+    write(model, file)
     code = {name: value for name, value in vars(model.architecture).items() if callable(value)}
     return file.getvalue(), code
 

@@ -59,7 +59,8 @@ def run_side_by_side(
                 not is_finished and _diverges_alone(config, place)
                 for is_finished, config, place in zip(finished, configs, places, strict=True)
             ]
-            write_json(folder / folders.RESULTS, results := {"diverged": diverged})
+            results = {"diverged": diverged}
+            write_json(folder / folders.RESULTS, results)
         folders.discard_checkpoints(folder)
     return [
         None if lost else place for lost, place in zip(results["diverged"], places, strict=True)

@@ -42,11 +42,14 @@ def validation_folds(
     return [rows for rows in folds if len(rows)]
 
 
-def joint_groups(*keys: np.ndarray | None) -> np.ndarray:
-    """Numbers the rows from zero, so that rows which agree on any of the `[n]` keys share one."""
-    codes = [np.unique(key, return_inverse=True)[1] for key in keys if key is not None]
+def joint_groups(key: np.ndarray, other_key: np.ndarray | None = None) -> np.ndarray:
+    """Numbers the rows from zero, so that rows which agree on either `[n]` key share a number."""
+    codes = [
+        np.unique(each, return_inverse=True)[1] for each in (key, other_key) if each is not None
+    ]
     if len(codes) == 1:
         return codes[0]
+    # The two keys' values are a graph's nodes, and each row is an edge between its own two.
     first, second = codes[0], codes[1] + codes[0].max() + 1
     size = second.max() + 1
     links = scipy.sparse.coo_array((np.ones(len(first)), (first, second)), (size, size))
