@@ -35,7 +35,7 @@ from rp_jax.pipeline.training import train_model
 from rp_jax.projections.inverse import least_squares_inverse
 from rp_jax.projections.project import project
 from rp_jax.projections.schemes import can_fine_tune, jl_dimension, resolve_scheme
-from rp_jax.training import metrics
+from rp_jax.training import summaries
 from rp_jax.training.checkpoints import Stage
 from rp_jax.training.tasks import task_of
 
@@ -205,7 +205,7 @@ class _NetworkEstimator(BaseEstimator):
         outcome = train_model(config, data, posed, Stage(), counts=counts, **settings)
         self.model_: Any = outcome.model
         self.history_ = outcome.history
-        self.validation_ = metrics.summary(outcome.validation, "validation")
+        self.validation_ = summaries.summary(outcome.validation, "validation")
         return examples
 
     def _labels(self, y: Any) -> np.ndarray:

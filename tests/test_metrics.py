@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 from sklearn import metrics as reference
 
-from rp_jax.training import metrics
+from rp_jax.training import metrics, summaries
 from rp_jax.training.metrics import Measured, measure
 from rp_jax.training.tasks import UNSEEN, Classes, Labels, Number
 
@@ -113,6 +113,6 @@ def test_a_class_that_training_lacked_is_an_error_and_has_no_loss(outputs):
 )
 def test_a_metric_that_the_rows_cannot_give_is_null(task, targets, absent):
     measured = measure(task, np.zeros((2, task.outputs)), np.array(targets))
-    fields = json.loads(json.dumps(metrics.summary({"model": measured}, "test"), allow_nan=False))
+    fields = json.loads(json.dumps(summaries.summary({"model": measured}, "test"), allow_nan=False))
     assert fields[f"test_{absent}"] is None
-    assert "-" in metrics.overall_table(fields, "test")[1]
+    assert "-" in summaries.overall_table(fields, "test")[1]

@@ -11,7 +11,7 @@ from rp_jax.data.blocks import Block, is_text, labels_as_text
 from rp_jax.data.readers.options import ReadOptions
 from rp_jax.pipeline.model import Model, Outputs
 from rp_jax.system.terminal import format_table
-from rp_jax.training import metrics
+from rp_jax.training import summaries
 from rp_jax.training.metrics import Measured
 from rp_jax.training.tasks import UNSEEN, Classes, Labels
 
@@ -34,7 +34,7 @@ class Evaluation(NamedTuple):
 
     def summary(self) -> dict[str, Any]:
         fields = {"unseen_id_share": self.unseen_id_share, "unseen_labels": self.unseen_labels}
-        return metrics.summary(self.by_blend, "test") | fields
+        return summaries.summary(self.by_blend, "test") | fields
 
 
 def read_options(model: Model, keep: Iterable[str] = ()) -> ReadOptions:
@@ -91,10 +91,10 @@ def no_label_in_common(task: Classes, labels: np.ndarray, name: str) -> InputErr
 def as_text(fields: dict[str, Any], part: str) -> str:
     """The results for the "test" or "validation" rows, to print."""
     lines = [f"On {fields[f'{part}_rows']:,} {part} rows:"]
-    lines.append(format_table(metrics.overall_table(fields, part)))
+    lines.append(format_table(summaries.overall_table(fields, part)))
     if "positive_class" in fields:
         lines.append(f"Detection and average precision are of class {fields['positive_class']}.")
-    if 0 < len(classes := metrics.class_table(fields, part)) <= _MOST_CLASSES_PRINTED + 1:
+    if 0 < len(classes := summaries.class_table(fields, part)) <= _MOST_CLASSES_PRINTED + 1:
         lines.append(format_table(classes))
     if count := fields.get(f"{part}_unseen_label_rows"):
         lines.append(

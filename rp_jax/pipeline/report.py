@@ -15,7 +15,7 @@ from rp_jax.data.readers import tables
 from rp_jax.data.readers.opening import Paths, part_files
 from rp_jax.pipeline.influence import influential
 from rp_jax.pipeline.training import Outcome
-from rp_jax.training import metrics
+from rp_jax.training import summaries
 from rp_jax.training.loop import History
 from rp_jax.training.metrics import Measured
 from rp_jax.training.tasks import Classes, Number
@@ -61,7 +61,7 @@ def _roc(results: dict[str, Measured]) -> str | None:
         false, true = ranking.roc()
         rates = np.geomspace(max(1e-4, false[false > 0].min() / 2), 1, 300)
         heights = true[false.searchsorted(rates, "right") - 1]
-        axes.semilogx(rates, heights, label=metrics.TITLES[blend])
+        axes.semilogx(rates, heights, label=summaries.TITLES[blend])
     axes.set(xlabel="false positive rate", ylabel="true positive rate", ylim=(0, 1.01))
     axes.minorticks_off()
     axes.xaxis.set_major_formatter(lambda x, _: f"{100 * x:g}%")
@@ -117,8 +117,8 @@ def page(
         train=train,
         part=part,
         fields=fields,
-        overall=metrics.overall_table(fields, part),
-        by_class=metrics.class_table(fields, part),
+        overall=summaries.overall_table(fields, part),
+        by_class=summaries.class_table(fields, part),
         curves=_learning_curves(outcome.history),
         roc=None if isinstance(task, Number) else _roc(results),
         scatter=isinstance(task, Number) and _predicted_against_true(task, results["model"]),

@@ -23,7 +23,7 @@ from rp_jax.pipeline.training import train_model
 from rp_jax.system import devices
 from rp_jax.system.files import atomic_write, read_json, write_json
 from rp_jax.system.terminal import printable
-from rp_jax.training import metrics
+from rp_jax.training import summaries
 from rp_jax.training.checkpoints import Stage, has_progress
 from rp_jax.training.tasks import UNSEEN, Classes, Task, task_of
 
@@ -130,7 +130,7 @@ def _train_and_write(
         "train_rows": len(data.train.y),
         "best_epoch": outcome.history.best_epoch,
         "refitted": outcome.is_refitted,
-    } | metrics.summary(outcome.validation, "validation")
+    } | summaries.summary(outcome.validation, "validation")
     if devices.is_leader():
         folders.save(outcome.model, folder / folders.MODEL)
         folders.write_curve(folder / folders.CURVE, outcome.history.curve)

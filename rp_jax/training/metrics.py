@@ -7,21 +7,8 @@ import numpy as np
 
 from rp_jax.training.tasks import UNSEEN, Classes, Labels, Number, Task
 
-TITLES = {"model": "model", "network": "network alone", "baseline": "linear baseline"}
-
 _FALSE_POSITIVE_RATES = {"detection_at_1pct": 0.01, "detection_at_0.1pct": 0.001}
 _MOST_RANKED = 1 << 22  # outputs; with many classes and rows, AUC and its like take a sample
-_COLUMNS = {
-    "error": ("error", ".2%"),
-    "loss": ("log loss", ".4f"),
-    "rmse": ("its root", ".4g"),
-    "mae": ("mean absolute error", ".4g"),
-    "r2": ("R²", ".4f"),
-    "auc": ("AUC", ".4f"),
-    "average_precision": ("average precision", ".4f"),
-    "detection_at_1pct": ("detected at 1% FP", ".1%"),
-    "detection_at_0.1pct": ("at 0.1% FP", ".1%"),
-}
 
 
 class Ranking(NamedTuple):
@@ -54,7 +41,7 @@ class Ranking(NamedTuple):
 
 
 class Measured:
-    """One predictor's results on some rows, added a block at a time in bounded memory.
+    """One predictor's results on some rows, which are added a block at a time.
 
     Attributes:
         targets: Of all rows.
@@ -199,52 +186,3 @@ def measure(
     measured = Measured(task)
     measured.add(outputs, targets, np.ones(len(targets)) if weight is None else weight)
     return measured.finish()
-
-
-def summary(results: dict[str, Measured], part: str) -> dict[str, Any]:
-    """The metrics as results.json names them: `test_error`, `baseline_test_error` and so on."""
-    model = results["model"]
-    fields: dict[str, Any] = {f"{part}_rows": round(float(model.weight.sum()))}
-    for who, measured in results.items():
-        fields |= {_field(who, part, name): x for name, x in measured.metrics().items()}
-    if isinstance(model.task, Classes):
-        fields[f"{part}_unseen_label_rows"] = int(np.sum(model.targets == UNSEEN))
-        if len(model.task.classes) == 2:
-            fields["positive_class"] = str(model.task.classes[model.task.positive])
-    if not isinstance(model.task, Number):
-        fields[f"{part}_by_class"] = model.by_class()
-    return fields
-
-
-def _field(who: str, part: str, metric: str) -> str:
-    return f"{part}_{metric}" if who == "model" else f"{who}_{part}_{metric}"
-
-
-def overall_table(fields: dict[str, Any], part: str) -> list[list[str]]:
-    """A `summary` for people to read: a header, then a row for each predictor."""
-    columns = {name: column for name, column in _COLUMNS.items() if f"{part}_{name}" in fields}
-    if "rmse" in columns:
-        del columns["error"]
-        columns["loss"] = "mean squared error", ".4g"
-    rows = [["", *(title for title, _ in columns.values())]]
-    for who, title in TITLES.items():
-        if _field(who, part, "loss") in fields:
-            cells = (_cell(fields[_field(who, part, n)], form) for n, (_, form) in columns.items())
-            rows.append([title, *cells])
-    return rows
-
-
-def class_table(fields: dict[str, Any], part: str) -> list[list[str]]:
-    """The same for each class or label. It is empty for regression."""
-    forms = {"rows": ",", "precision": ".1%", "recall": ".1%"}
-    by_class = fields.get(f"{part}_by_class", {})
-    rows = [
-        [name, *(_cell(x, forms.get(metric, ".4f")) for metric, x in metrics.items())]
-        for name, metrics in by_class.items()
-    ]
-    header = [_COLUMNS.get(m, [m])[0] for m in next(iter(by_class.values()), ())]
-    return [["class", *header], *rows] if rows else []
-
-
-def _cell(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)
