@@ -38,7 +38,8 @@ def run(workdir: str, files: list[str], output: str, keep: list[str], config: st
         for block, outputs in outputs_for(model, blocks, name_of(files)):
             kept = [map(_as_text, (block.kept or {})[name][outputs.rows]) for name in keep]
             columns = _columns(model.task, outputs.by_blend["model"])
-            writer.writerows([] if rows else [header])
+            if not rows:  # The header waits, so that input which is refused leaves no output.
+                writer.writerow(header)
             writer.writerows(zip(*columns, *kept, strict=True))
             out.flush()
             rows += len(columns[0])

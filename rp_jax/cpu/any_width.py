@@ -12,7 +12,7 @@ from numba.extending import overload
 
 from rp_jax.cpu.lanes import LANES, Lanes, count, load, store
 
-_OPTIONS = {"forceinline": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS: Any = {"forceinline": True, "error_model": "numpy", "_nrt": False}
 
 
 def load_row(array: np.ndarray, row: int) -> Any:

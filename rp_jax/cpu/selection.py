@@ -21,7 +21,8 @@ def keep_entries(X: Csr, mask: np.ndarray) -> Csr:
     X = X.trimmed()
     if mask.all():
         return X
-    _keep(X, mask, out := Csr(np.zeros_like(X.indptr), *map(np.empty_like, X[1:])))
+    out = Csr(np.zeros_like(X.indptr), np.empty_like(X.ids), np.empty_like(X.values))
+    _keep(X, mask, out)
     return out.trimmed()
 
 

@@ -35,7 +35,8 @@ def scratch_folder() -> Path:
 
 def write_to_temporary_files(blocks: Iterable[Block]) -> Block:
     """The blocks as one, in files that have no names and so last as long as their maps."""
-    with writing(folder := scratch_folder()), contextlib.ExitStack() as stack:
+    folder = scratch_folder()
+    with writing(folder), contextlib.ExitStack() as stack:
         files = [stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in Csr._fields]
         id_type, y, groups = write_rows(blocks, *files)
         for file in files:

@@ -219,7 +219,8 @@ def with_flags(config: ConfigDict, argv: Sequence[str]) -> ConfigDict:
         raise InputError(
             f"unknown option {stray[0]}; config fields are set as --config.FIELD=VALUE"
         )
-    _check_names(names := [option.partition(".")[2] for option in options])
+    names = [option.partition(".")[2] for option in options]
+    _check_names(names)
     # The flags take their types from these values. A field that takes only code takes no text.
     typed = _nested({n: "" if FIELDS[n].value is None else FIELDS[n].value for n in names})
     values, argv = flags.FlagValues(), ["rp_jax", *argv]

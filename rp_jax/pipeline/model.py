@@ -123,7 +123,8 @@ class Model:
     def _as_images(self, X: Any) -> np.ndarray:
         size = math.prod(self.shape)
         if isinstance(X, Csr) or scipy.sparse.issparse(X):
-            check_rows(rows := Csr.of(X), size)
+            rows = Csr.of(X)
+            check_rows(rows, size)
             X = rows.to_scipy(size).toarray()
         if np.ma.is_masked(X):
             raise InputError("the images have masked pixels; fill them in first")

@@ -106,7 +106,8 @@ def fit(
                 run.train_on(chunk, updates[at.batch : at.batch + count])
                 progress.update(count)
             metrics = run.end_epoch(validate)
-            progress.set_postfix_str(text := _readable(metrics))
+            text = _readable(metrics)
+            progress.set_postfix_str(text)
             if label and progress.disable and stage.clock() - logged >= _LOGGED_EVERY:
                 print(f"{label}: {text}", file=sys.stderr)
                 logged = stage.clock()

@@ -157,7 +157,8 @@ class Measured:
             is_known = ~np.isnan(self.targets[:, column])
             truth, score = self.targets[is_known, column] == 1, self.decisions[is_known, column]
             weight = self.weight[is_known]
-            ranked = ranking.metrics() if (ranking := Ranking.of(truth, score, weight)) else {}
+            ranking = Ranking.of(truth, score, weight)
+            ranked = ranking.metrics() if ranking else {}
             found[name] = _rates(weight @ x for x in (truth & (score > 0), score > 0, truth))
             found[name] |= {metric: ranked.get(metric) for metric in ("auc", "average_precision")}
         return found
