@@ -36,7 +36,7 @@ def write(model: Model, file: IO[bytes]) -> None:
     """Saves everything that prediction needs, apart from any code of the user's."""
     header = {
         "format": FORMAT,
-        "task": {"kind": model.task.kind, **vars(model.task)},
+        "task": _describe_task(model.task),
         "architecture": describe_architecture(model.architecture),
         "shape": model.shape,
         "schema": model.schema and json.loads(model.schema.to_json()),
@@ -147,6 +147,14 @@ def _check_type(name: str, value: Any, hint: Any) -> None:
             _check_type(f"the schema's {field}", getattr(value, field), field_hint)
 
 
+def _describe_task(task: Task) -> Header:
+    """JSON has no dates, durations or bytes, so such classes are kept as hex with their dtype."""
+    fields = {"kind": task.kind, **vars(task)}
+    if isinstance(task, Classes) and task.classes.dtype.kind in "MmS":
+        fields |= {"classes": task.classes.tobytes().hex(), "dtype": task.classes.dtype.str}
+    return fields
+
+
 def _read_task(fields: Header) -> Task:
     if fields["kind"] == Number.kind:
         check_finite("the task's center", np.array(fields["center"]))
@@ -155,13 +163,16 @@ def _read_task(fields: Header) -> Task:
         return Labels(tuple(_read_distinct("the labels", fields["names"]).astype(str).tolist()))
     if fields["kind"] != Classes.kind:
         raise ValueError(f"its task is {fields['kind']!r}")
-    classes, positive = _read_distinct("the classes", fields["classes"]), fields["positive"]
+    stored = fields["classes"]
+    if "dtype" in fields:
+        stored = np.frombuffer(bytes.fromhex(stored), fields["dtype"])
+    classes, positive = _read_distinct("the classes", stored), fields["positive"]
     if len(classes) < 2 or operator.index(positive) not in range(len(classes)):
         raise ValueError(f"it has no class number {positive}")
     return Classes(classes, positive, boolean("shares_logit", fields["shares_logit"]))
 
 
-def _read_distinct(name: str, values: list[Any]) -> np.ndarray:
+def _read_distinct(name: str, values: list[Any] | np.ndarray) -> np.ndarray:
     array = np.array(values)
     if array.ndim != 1 or len(np.unique(array)) < len(array):
         raise ValueError(f"{name} are not distinct")
