@@ -16,7 +16,7 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_array, check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
@@ -195,6 +195,7 @@ class _NetworkEstimator(BaseEstimator):
                 raise InputError("validation must be a pair (X, y)")
             new, labels = rows["validation"]
             new = self._rows_like_training(new, schema)
+            labels = frames.labels_in_order(labels, frames.column_names(y), "the validation labels")
             validation = examples_of(
                 new, self._labels(labels), "the validation data", schema=schema
             )
@@ -370,6 +371,24 @@ class RPClassifier(ClassifierMixin, _NetworkEstimator):
     def predict_log_proba(self, X: Any) -> np.ndarray:
         X = self._rows(X)
         return self.model_.predict_log_proba(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are right. With several labels, all the known ones must be."""
+        check_is_fitted(self)
+        task = self.model_.task
+        if task.kind != "labels":
+            return super().score(X, y, sample_weight)
+        if task.names != tuple(map(str, self.classes_)):  # Training's labels had names.
+            y = frames.labels_in_order(y, list(task.names), "y")
+        truth, predicted = task.encode(self._labels(y), "y"), self.predict(X)
+        check_consistent_length(truth, predicted, sample_weight)
+        is_unknown = np.isnan(truth)
+        is_scored = ~is_unknown.all(axis=1)
+        if not is_scored.any():
+            raise InputError("y: every label is unknown")
+        is_right = ((predicted == truth) | is_unknown).all(axis=1)
+        weight = None if sample_weight is None else np.asarray(sample_weight)[is_scored]
+        return float(np.average(is_right[is_scored], weights=weight))
 
     def _labels(self, y: Any) -> np.ndarray:
         if np.ma.is_masked(y) and np.ndim(y) == 2:

@@ -1,3 +1,4 @@
+import dataclasses
 import multiprocessing
 import pickle
 
@@ -193,3 +194,23 @@ def test_inverse_transform_is_the_pseudoinverse():
     Y = estimator.transform(X)
     expected = Y @ np.linalg.pinv(estimator.transform(np.eye(60)))
     np.testing.assert_allclose(estimator.inverse_transform(Y), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[D]", "datetime64[ns]", "timedelta64[s]", "S2"])
+def test_classes_that_json_lacks_survive_pickling(fitted, dtype):
+    classes, X = np.array([7, 80]).astype(dtype), documents(20)[0]
+    task = dataclasses.replace(fitted.model_.task, classes=classes)
+    restored = pickle.loads(pickle.dumps(dataclasses.replace(fitted.model_, task=task)))
+    np.testing.assert_array_equal(restored.predict(X), classes[fitted.predict(X)], strict=True)
+
+
+def test_label_columns_are_matched_by_name_and_unknown_ones_are_not_scored():
+    X, y = documents(600, 3)
+    labels = pd.DataFrame(np.eye(3)[y], columns=["a", "b", "c"])
+    fitted = quick().fit(X[:500], labels[:500], validation=(X[500:], labels[500:][["c", "a", "b"]]))
+    assert fitted.validation_["validation_auc"] > 0.9
+    truth = pd.DataFrame(fitted.predict(X[:4]), columns=labels.columns, dtype=float)
+    truth.loc[0, "a"] = truth.loc[1] = np.nan
+    truth.loc[2, "b"] = 1 - truth.loc[2, "b"]
+    assert fitted.score(X[:4], truth[["b", "c", "a"]]) == pytest.approx(2 / 3)
+    assert fitted.score(X[:4], truth.to_numpy(), [1, 9, 2, 1]) == pytest.approx(1 / 2)

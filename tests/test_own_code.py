@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from flax import nnx
 
 import rp_jax as rp
 from rp_jax.estimators import RPClassifier
 from rp_jax.pipeline.config import updated
+from rp_jax.pipeline.loading import load_data
 from tests.runs import assert_same_run, stopped
 from tests.support import documents, libsvm_text, rp_jax
 
@@ -184,3 +186,10 @@ def test_an_estimator_takes_a_scheme_and_pickles_with_it():
     copy = pickle.loads(pickle.dumps(estimator))
     assert isinstance(copy.model_.network.projection.projection.get_value(), Signs)
     np.testing.assert_array_equal(copy.predict_proba(NEW), estimator.predict_proba(NEW))
+
+
+def test_a_sources_label_columns_are_matched_by_name():
+    labels = pd.DataFrame({"a": Y, "b": 1 - Y})
+    parts = {"train": (X, labels), "test": (X, labels[["b", "a"]])}
+    data = load_data(config_of(rp.default_config, {"data.source": lambda: parts}))
+    np.testing.assert_array_equal(data.test.y, labels)

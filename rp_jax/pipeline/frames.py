@@ -1,4 +1,4 @@
-"""Passing between data frames and matrices, for the estimators."""
+"""Passing between data frames and matrices."""
 
 import sys
 from typing import Any
@@ -47,15 +47,20 @@ def with_column_names(X: Any, names: list[str]) -> Any:
     return pa.table([pa.array(column, from_pandas=True) for column in X.T], names=names)
 
 
-def columns_in_order(X: Any, names: list[str]) -> Any:
+def columns_in_order(X: Any, names: list[str], source: str = "X") -> Any:
     """These columns of a frame, whatever their order or letter case. A matrix stays as it is."""
     found = column_names(X)
     if not _is_pandas(X) or found == names or not _has_named_columns(X):
         return X
     from rp_jax.data.features.batches import ColumnIndex  # It loads Arrow.
 
-    chosen = [found.index(name) for name in ColumnIndex(found, "X").require(names)]
+    chosen = [found.index(name) for name in ColumnIndex(found, source).require(names)]
     return X.iloc[:, chosen].set_axis(names, axis=1)
+
+
+def labels_in_order(y: Any, names: list[str], source: str) -> Any:
+    """A frame of several labels with its columns as training had them, which were `names`."""
+    return columns_in_order(y, names, source) if len(names) > 1 else y
 
 
 def with_missing_filled(X: Any, values: np.ndarray) -> Any:

@@ -13,6 +13,7 @@ from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.data.features.schema import KINDS, Schema, is_frame
 from rp_jax.data.files import ReadOptions, as_rows, own_files
 from rp_jax.data.view import View
+from rp_jax.pipeline import frames
 
 _PARTS = "train", "test", "validation"
 
@@ -80,6 +81,7 @@ def _from_source(parts: Any, source: str, as_images: bool, kinds: dict[str, str]
         (X, y), name = parts[part], f"{source} ({part})"
         if as_images:
             return Examples.of_images(np.asarray(X), np.asarray(y), name)
+        y = frames.labels_in_order(y, frames.column_names(parts["train"][1]), name)
         return examples_of(X, y, name, schema=schema)
 
     train, test, validation = map(read, _PARTS)
