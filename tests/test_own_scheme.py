@@ -137,3 +137,15 @@ def test_a_new_built_in_form_agrees_with_its_matrix_whatever_a_draw_gives():
     X = random_rows(20, 40, 0.5)
     for y in (p(X), rp.project(p, X)):
         close(y, X @ np.asarray(p.matrix()))
+
+
+def test_rows_that_ignore_their_ids_are_refused():
+    class AllAtOnce(rp.Projection):
+        def rows(self, ids):
+            return jax.random.normal(self.seed, (len(ids), self.k))
+
+    with pytest.raises(rp.InputError, match="another order"):
+        AllAtOnce(KEY, D, K)
+    for key_of in (lambda key: key, lambda key: KEY):
+        matrix = jax.jit(lambda key, key_of=key_of: Waves(key_of(key), 4, 3).matrix())(KEY)
+        close(matrix, reference(Waves, 4, 3))

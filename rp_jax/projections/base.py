@@ -51,6 +51,7 @@ class Projection(struct.PyTreeNode):
             object.__setattr__(self, "k", check_count("k", k, most=_LARGEST_K))
         if _is_default_key(self.seed):
             object.__setattr__(self, "seed", jax.random.key_data(self.seed))
+            _check_rows_follow_ids(self)
 
     def rows(self, ids: Array) -> Array:
         """R[ids] as float32 `[m, k]`, for `[m]` ids below d. A row depends on its id alone."""
@@ -118,6 +119,27 @@ class Projection(struct.PyTreeNode):
     def _sparse(self, x: SparseRows, out: Array) -> Array:
         """xR, into the zeros `out`."""
         return multiply_by_rows(self._checked_rows, x, out)
+
+
+def _check_rows_follow_ids(p: Projection) -> None:
+    """Refuses a scheme that draws a block of rows at once, so that R would change with the data."""
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(p))
+    if is_traced or p.d < 2 or p.k > BLOCK:
+        return
+    with jax.ensure_compile_time_eval():
+        is_changed = bool(_changes_with_order(p))
+    if is_changed:
+        raise InputError(
+            f"{type(p).__name__} gives an id another row when the ids come in another order; "
+            "draw each row from jax.random.fold_in(self.seed, id)"
+        )
+
+
+@jax.jit
+def _changes_with_order(p: Projection) -> Array:
+    ids = jnp.arange(2, dtype=jnp.int32)
+    forward, backward = p._checked_rows(ids), p._checked_rows(ids[::-1])
+    return ~jnp.allclose(forward, backward[::-1], rtol=1e-3, atol=1e-6, equal_nan=True)
 
 
 def _is_default_key(x: Any) -> bool:
