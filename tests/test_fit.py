@@ -168,3 +168,26 @@ def test_a_forked_child_fails_at_once(monkeypatch):
     monkeypatch.setattr(forks, "_forked_after_jax_started", True)
     with pytest.raises(rp.InputError, match="spawn"):
         rp.fit(model, X, Y, loss=entropy, optimizer=optax.sgd(0.1))
+
+
+@jax.numpy_rank_promotion("allow")  # as it is for users
+def test_a_loss_that_broadcasts_is_refused_even_if_it_averages():
+    x, y = np.float32([[0], [1], [3]]), np.float32([2, 0, 1])
+
+    def step(loss):
+        model = nnx.Linear(1, 1, kernel_init=nnx.initializers.ones, rngs=nnx.Rngs(0))
+        return rp.Trainer(model, loss=loss, optimizer=optax.sgd(0.1)).step(x, y)
+
+    for reduce in (lambda x: x, jnp.mean, lambda x: x.mean(axis=1)):
+        with pytest.raises(rp.InputError, match="broadcasts"):
+            step(lambda outputs, y, reduce=reduce: reduce((outputs - y) ** 2))
+
+    def over_pairs(outputs, y):
+        return (outputs - outputs.T - (y[:, None] - y)) ** 2
+
+    close(step(over_pairs), over_pairs(x, y).mean())
+
+
+def test_a_step_takes_scipy_rows():
+    trainer = rp.Trainer(Bag(), loss=entropy, optimizer=optax.sgd(0.1))
+    close(trainer.step(X[:8], Y[:8]), entropy(X[:8] @ np.asarray(Bag().table[...]), Y[:8]).mean())

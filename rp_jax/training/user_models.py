@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from flax import nnx
 from jax import Array
+from scipy.sparse import issparse
 
 from rp_jax.core.errors import InputError, check_count
 from rp_jax.core.forks import check_not_forked
@@ -48,8 +49,8 @@ class _Objective:
             outputs = model(batch.x)
             losses = jnp.asarray(self.loss(outputs, batch.y))
             shapes = {jnp.shape(x) for x in jax.tree.leaves((outputs, batch.y))}
-            if n > 1 and losses.shape == (n, n) and shapes == {(n,), (n, 1)}:
-                raise InputError("the loss broadcasts [n, 1] against [n]; use outputs[:, 0]")
+            if n > 1 and shapes == {(n,), (n, 1)}:
+                _check_no_broadcast(self.loss, outputs, batch.y, n)
         else:
             assert self.objective is not None
             targets = () if batch.y is None else (batch.y,)
@@ -61,6 +62,22 @@ class _Objective:
                 f"expected a loss for each of {n} rows, got shape {list(losses.shape)}"
             )
         return (losses.reshape(n, -1).mean(axis=1) * batch.weight).mean()
+
+
+def _check_no_broadcast(loss: Callable[[Any, Any], Array], outputs: Any, y: Any, n: int) -> None:
+    """Refuses a loss that compares every output with every target, even if it then averages.
+
+    The loss is traced with one more target than outputs. One that pairs them by row fails there,
+    and one that broadcasts makes an `[n, n + 1]` array.
+    """
+    longer = jax.tree.map(lambda x: jax.ShapeDtypeStruct((n + 1, *x.shape[1:]), x.dtype), y)
+    try:
+        steps = jax.make_jaxpr(loss)(outputs, longer).eqns
+    except Exception:  # The user's code may object to the mismatch in any way.
+        return
+    shapes = {getattr(result.aval, "shape", ()) for step in steps for result in step.outvars}
+    if shapes & {(n, n + 1), (n + 1, n)}:
+        raise InputError("the loss broadcasts [n, 1] against [n]; use outputs[:, 0]")
 
 
 def fit(
@@ -238,7 +255,8 @@ class Trainer:
         self._step = jax.jit(step, donate_argnums=0, keep_unused=True)
 
     def step(self, x: Any, y: Any = None) -> Array:
-        """Trains on one batch, such as `rp_jax.batches` gives, and returns its mean loss."""
+        """Trains on a batch from `rp_jax.batches`, or on SciPy rows. Returns its mean loss."""
+        x = jax.tree.map(lambda x: SparseRows.from_scipy(x) if issparse(x) else x, x)
         self._arrays, loss = self._step(self._arrays, x, y)
         return loss
 
