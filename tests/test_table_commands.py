@@ -119,6 +119,7 @@ def test_whole_numbers_by_regression_with_features_named_in_the_report(folder, t
     assert results["test_r2"] > 0.95
     report = (tmp_path / "report.html").read_text()
     assert "city = &lt;b&gt;Oslo" in report
+    assert "projection of all those features" in report
     assert "<b>" not in report
     assert "note: &#34;urgent&#34;" in (folder / "classes/report.html").read_text()
 
@@ -135,6 +136,17 @@ def test_several_labels_with_some_unknown(tmp_path):
     loss = log_loss(truth[is_known], out.to_numpy()[is_known])
     assert results["test_loss"] == pytest.approx(loss, rel=1e-3)
     assert results["test_auc"] > 0.95
+    assert "yes rows" in printed("evaluate", tmp_path / "w", tmp_path / "test.csv")
+
+
+def test_training_says_what_it_made_of_whole_numbers(tmp_path, capsys):
+    table = claims(60, 0)[["size"]].assign(label=np.arange(60) % 3)
+    table.to_csv(tmp_path / "train.csv", index=False)
+    table.assign(label=[7] + [1] * 59).to_csv(tmp_path / "test.csv", index=False)
+    train(tmp_path, tmp_path / "w", "--validation", tmp_path / "test.csv", "--config.verbose=True")
+    said = capsys.readouterr().err
+    assert "taken as 3 classes. If they are amounts, add --task regression" in said
+    assert "Left out: 1 of the rows" in said
 
 
 def test_groups_and_own_validation_rows_show_what_new_customers_would_give(tmp_path):

@@ -66,6 +66,8 @@ def run(config: ConfigDict, workdir: str | os.PathLike[str]) -> dict[str, Any]:
             _say(config, f"{folder} holds this run, finished. Delete it to train again.")
         else:
             _introduce(config, data, has_progress(folder))
+            if isinstance(task, Classes):
+                _explain_classes(config, data, task)
             results = _train_and_write(config, data, task, folder, is_first_format)
     if config.verbose:
         print(evaluation.as_text(results, "test" if data.test else "validation"))
@@ -114,6 +116,23 @@ def _introduce(config: ConfigDict, data: Dataset, is_resuming: bool) -> None:
                 config,
                 f"Column {column!r} alone gives the label away. If new rows will not have it in "
                 "time, leave it out with --ignore.",
+            )
+
+
+def _explain_classes(config: ConfigDict, data: Dataset, task: Classes) -> None:
+    is_guessed = config.data.name == "file" and config.data.task == "auto"
+    if is_guessed and task.classes.dtype.kind in "iu" and len(task.classes) > 2:
+        _say(
+            config,
+            f"The labels are taken as {len(task.classes):,} classes. If they are amounts, add "
+            "--task regression.",
+        )
+    if held := data.validation:
+        count = (task.encode(held.y, held.name) == UNSEEN).sum()
+        if 0 < count < len(held.y):
+            _say(
+                config,
+                f"Left out: {count:,} of the rows of {held.name}, whose labels training never had.",
             )
 
 

@@ -64,6 +64,8 @@ def class_table(fields: dict[str, Any], part: str) -> list[list[str]]:
         for name, metrics in by_class.items()
     ]
     header = [_COLUMNS.get(m, [m])[0] for m in next(iter(by_class.values()), ())]
+    if "AUC" in header:  # Only yes/no labels have one each. Their rows are those with a yes.
+        return [["label", "yes rows", *header[1:]], *rows]
     return [["class", *header], *rows] if rows else []
 
 
