@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from flax import nnx
 from jax import lax
-from rp_jax.models.building import build_at_once
 
 import rp_jax as rp
 from rp_jax.models.convolution import convolve
@@ -63,7 +62,7 @@ def test_against_pytorch(stepped):
 
 
 def test_the_public_resnet_starts_as_torchs_and_is_random_only_in_training():
-    model = build_at_once(functools.partial(rp.models.ResNet, depth=8), (10, 10, 3), 500, seed=0)
+    model = nnx.jit(lambda: rp.models.ResNet((10, 10, 3), 500, depth=8, rngs=nnx.Rngs(0)))()
     for weights in (model.head.kernel[...], model.head.bias[...]):
         np.testing.assert_allclose(np.quantile(weights, [0, 0.75, 1]), [-1 / 8, 1 / 16, 1 / 8], 0.2)
     kernel = model.groups[2].first.second.conv.kernel[...]
