@@ -95,7 +95,7 @@ def test_ctrl_c_ends_the_solves_in_every_thread(monkeypatch):
         finally:
             ended.set()
 
-    monkeypatch.setattr(svm, "_descent", lambda width: never_settles)
+    monkeypatch.setattr(svm, "_descend", never_settles)
     monkeypatch.setattr(svm, "_solve_together", watched)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
