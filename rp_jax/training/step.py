@@ -147,7 +147,7 @@ def step_on_whole_batch(setup: Setup, state: State, batch: Batch, update_sparse:
 
     def loss_of(weights: nnx.State) -> tuple[Array, nnx.State]:
         model = nnx.merge(setup.graph, weights, frozen, state.rest, copy=True)
-        loss = setup.objective(model, batch, hashing.fold_in(state.seed, state.step))
+        loss = setup.objective(model, batch, _seed_of_step(state))
         return loss, nnx.state(model, _IS_CARRIED_ALONG)
 
     (loss, rest), gradient, rows = lazy.value_and_grad(loss_of, weights, lazy=setup.is_lazy)
@@ -171,6 +171,15 @@ def step_on_whole_batch(setup: Setup, state: State, batch: Batch, update_sparse:
         loss=state.loss + loss,
     )
     return jax.tree.map(_in_type_of, state, after)
+
+
+def _seed_of_step(state: State) -> Array:
+    seed = hashing.fold_in(state.seed, state.step)
+    if jax.default_backend() != "cpu":
+        return seed
+    # XLA would fuse this hash into dropout's own, and LLVM's vectorizer takes time exponential in
+    # the length of such a chain. Nothing fuses across a branch, which here always keeps the seed.
+    return jax.lax.cond(state.step >= 0, lambda: seed, lambda: ~seed)
 
 
 def _in_type_of(old: Array, new: Array) -> Array:
