@@ -16,6 +16,7 @@ _SHORT = 24  # nonzeros in a row, up to which they are columns and not a bag of 
 _LONG = 64  # nonzeros in a row, from which some can be dropped and the rest still say as much
 _LARGE = 500_000  # nonzeros
 _PATIENCE_NONZEROS = 2_000_000  # that may be trained on without progress
+_SMALL_WEIGHTS = 7 << 15  # that even narrow data may have: under half a megabyte
 _MOST_WEIGHTS = 1 << 22
 
 _COMMON = {
@@ -108,7 +109,8 @@ def frequent_features(rows: Rows, k: int, outputs: int) -> int:
     enough = int(np.sum(counts >= fewest))
     if enough == rows.features:  # Spare rows go unused, and let small data share compiled steps.
         enough = max(64, round_up_size(enough))
-    weights = max(1 << 18, 8 * rows.features) + (2 * outputs * rows.features if outputs > 2 else 0)
+    weights = max(_SMALL_WEIGHTS, 8 * rows.features)
+    weights += 2 * outputs * rows.features if outputs > 2 else 0
     if rows.bags is not None:
         weights = _MOST_WEIGHTS
     return int(max(1, min(enough, min(weights, _MOST_WEIGHTS) // k)))
