@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test notebooks lint install
 
-demo: install  ## Train on the paper's synthetic data. Needs no network once installed.
+demo: install  ## Train on generated ratings. Needs no network once installed.
 	$(BIN)/python -m rp_jax.main --config=configs/demo.py
 
 test: install
