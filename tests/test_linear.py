@@ -1,5 +1,6 @@
 """The linear models, and blending them with a network."""
 
+import itertools
 import os
 import signal
 import threading
@@ -80,11 +81,12 @@ def test_blend_recovers_true_weights_and_ignores_a_useless_member():
 
 
 def test_ctrl_c_ends_the_solves_in_every_thread(monkeypatch):
-    first_pass, running, give_up = threading.Lock(), [], threading.Event()
+    passes, running, give_up = itertools.count(), [], threading.Event()
     solve_together = svm._solve_together
 
     def never_settles(*arguments):
-        if first_pass.acquire(blocking=False):
+        # Python can miss a signal that comes just as it starts to wait, so press late, and again.
+        if next(passes) % 200 == 5:
             os.kill(os.getpid(), signal.SIGINT)
         return 0 if give_up.wait(0.05) else 10**9
 

@@ -114,7 +114,7 @@ def test_the_schedule_scales_with_the_epochs():
     config = from_file("configs/cifar10_srht.py")
     config.train.epochs, one = 20, {"bias": np.ones(1, np.float32)}
     for epoch, rate in ((9.9, 0.1), (10.0, 0.01), (15.0, 0.001)):
-        rule = recipe_of(config).optimizer.at(epoch)
+        rule = recipe_of(config, rows=50_000, d=3072).optimizer.at(epoch)
         update, _ = rule.update(one, rule.init(one), one)
         assert update["bias"][0] == pytest.approx(-rate * 1.9 * (1 + 1e-4))  # Nesterov's, with L2
 
