@@ -1,6 +1,5 @@
 """scikit-learn fronts for `project` and for the pipeline behind `rp-jax train`."""
 
-import dataclasses
 import inspect
 from collections.abc import Mapping
 from typing import Any, Self
@@ -8,7 +7,6 @@ from typing import Any, Self
 import jax
 import numpy as np
 import scipy.sparse
-from ml_collections import ConfigDict
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -16,60 +14,18 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
-from sklearn.utils import check_array, check_consistent_length, check_random_state
+from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from rp_jax.core.errors import InputError
 from rp_jax.core.forks import check_not_forked
-from rp_jax.core.sparse import to_checked_csr
-from rp_jax.data import features
-from rp_jax.data.dataset import Dataset, Examples
-from rp_jax.data.features.schema import Schema, is_frame
 from rp_jax.pipeline import frames, pickles
-from rp_jax.pipeline.config import default_config, flattened, updated, validated
-from rp_jax.pipeline.effects import check_effects
-from rp_jax.pipeline.fields import FIELDS
-from rp_jax.pipeline.loading import column_kinds, examples_of
-from rp_jax.pipeline.training import train_model
+from rp_jax.pipeline.estimator_inputs import INPUT, checked, new_rows, seed_of
+from rp_jax.pipeline.network_estimator import NetworkEstimator
 from rp_jax.projections.inverse import least_squares_inverse
 from rp_jax.projections.project import project
-from rp_jax.projections.schemes import can_fine_tune, jl_dimension, resolve_scheme
-from rp_jax.training import summaries
-from rp_jax.training.checkpoints import Stage
-from rp_jax.training.tasks import task_of
-
-_INPUT = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
-_ARGUMENT_FIELDS = {
-    "n_components": "projection.dim",
-    "scheme": "projection.scheme",
-    "hidden_layer_sizes": "model.hidden",
-    "epochs": "train.epochs",
-}
-_FOR_DENSE_SCHEMES: dict[str, Any] = {"projection.mode": "fixed", "projection.dim": 1000}
-_DATA_FIELDS = "data.positive data.text data.category data.number data.ignore"
-
-
-def _checked(X: Any) -> Any:
-    """Refuses what scikit-learn would convert in silence, or crash on."""
-    if np.ma.is_masked(X):
-        raise InputError("the array has masked entries; fill them in first")
-    return to_checked_csr(X) if scipy.sparse.issparse(X) and X.ndim == 2 else X
-
-
-def _new_rows(estimator: Any, X: Any, **options: Any) -> Any:
-    """Rows for a fitted estimator. Sparse rows need not be as wide, as files rarely are."""
-    X = _checked(X)
-    if scipy.sparse.issparse(X) and X.ndim == 2 and X.shape[1] != estimator.n_features_in_:
-        return check_array(X, **_INPUT, **options)
-    return validate_data(estimator, X, reset=False, **_INPUT, **options)
-
-
-def _seed(random_state: Any) -> int:
-    """An integer seeds as it does elsewhere in rp_jax."""
-    if isinstance(random_state, int | np.integer) and 0 <= random_state < 2**31:
-        return int(random_state)
-    return int(check_random_state(random_state).randint(2**31 - 1))
+from rp_jax.projections.schemes import jl_dimension, resolve_scheme
 
 
 class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -105,13 +61,13 @@ class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def fit(self, X: Any, y: Any = None) -> Self:
         check_not_forked()
-        n, d = validate_data(self, _checked(X), **_INPUT).shape
+        n, d = validate_data(self, checked(X), **INPUT).shape
         k: Any = (
             min(d, jl_dimension(max(n, 2), self.eps))
             if self.n_components == "auto"
             else self.n_components
         )
-        key = jax.random.key(_seed(self.random_state))
+        key = jax.random.key(seed_of(self.random_state))
         scheme, options = resolve_scheme(self.scheme), self.scheme_options or {}
         known = list(inspect.signature(scheme).parameters)[3:]
         if not set(options) <= set(known):
@@ -124,7 +80,7 @@ class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def transform(self, X: Any) -> np.ndarray:
         """`[n, k]`. Columns of sparse rows that `fit` never saw are left out."""
         check_is_fitted(self)
-        X = _new_rows(self, X, ensure_all_finite=False)  # `project` checks that.
+        X = new_rows(self, X, ensure_all_finite=False)  # `project` checks that.
         return project(
             self.projection_,
             X if X.shape[1] <= self.n_features_in_ else X[:, : self.n_features_in_],
@@ -133,7 +89,7 @@ class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def inverse_transform(self, Y: Any) -> np.ndarray:
         """The shortest rows that project to `Y`, as a dense `[n, d]` array."""
         check_is_fitted(self)
-        return least_squares_inverse(self.projection_, check_array(Y, **_INPUT))
+        return least_squares_inverse(self.projection_, check_array(Y, **INPUT))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the projection's arrays, and none of the names inside this package."""
@@ -160,133 +116,7 @@ class RandomProjection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return tags
 
 
-class _NetworkEstimator(BaseEstimator):
-    """What the classifier and the regressor share. They take the same arguments."""
-
-    n_components: int | None
-    scheme: Any
-    config: Mapping[str, Any] | None
-    random_state: Any
-    verbose: bool
-    _medians: np.ndarray | None = None  # for missing values, if a frame was taken as a matrix
-
-    def _fit(self, X: Any, y: Any, task: str, rows: Mapping[str, Any], **settings: Any) -> Examples:
-        """`rows` has `sample_weight`, `groups` and `validation`. Returns the rows trained on."""
-        config = self._config()
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None"
-            )
-        schema, self._column_names = _schema_of(X, config), frames.column_names(X)
-        X = validate_data(self, _checked(X), **({"skip_check_array": True} if schema else _INPUT))
-        is_frame_as_matrix = self._column_names and isinstance(X, np.ndarray) and not schema
-        self._medians = np.median(X, axis=0) if is_frame_as_matrix else None
-        examples = examples_of(
-            X, self._labels(y), "the training data", groups=rows["groups"], schema=schema
-        )
-        if examples.y.ndim == 2:
-            examples = dataclasses.replace(examples, label_names=tuple(frames.column_names(y)))
-        counts = _checked_weights(rows["sample_weight"], len(examples.y))
-        if counts is not None:
-            examples, counts = examples.subset(np.flatnonzero(counts)), counts[counts > 0]
-        validation = None
-        if rows["validation"] is not None:
-            if not isinstance(rows["validation"], tuple | list) or len(rows["validation"]) != 2:
-                raise InputError("validation must be a pair (X, y)")
-            new, labels = rows["validation"]
-            new = self._rows_like_training(new, schema)
-            labels = frames.labels_in_order(labels, frames.column_names(y), "the validation labels")
-            validation = examples_of(
-                new, self._labels(labels), "the validation data", schema=schema
-            )
-        data = Dataset(
-            examples, d=None if schema else X.shape[1], validation=validation, schema=schema
-        )
-        posed = task_of(examples, task, config.data.positive, counts)
-        outcome = train_model(config, data, posed, Stage(), counts=counts, **settings)
-        self.model_: Any = outcome.model
-        self.history_ = outcome.history
-        self.validation_ = summaries.summary(outcome.validation, "validation")
-        return examples
-
-    def _labels(self, y: Any) -> np.ndarray:
-        raise NotImplementedError
-
-    def _rows(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return self._rows_like_training(X, self.model_.schema)
-
-    def _rows_like_training(self, X: Any, schema: Schema | None) -> Any:
-        if schema:
-            return X if is_frame(X) else frames.with_column_names(_checked(X), self._column_names)
-        if hasattr(self, "feature_names_in_"):
-            X = frames.columns_in_order(X, self.feature_names_in_.tolist())
-        if self._medians is not None:
-            X = frames.with_missing_filled(X, self._medians)
-        return _new_rows(self, X)
-
-    def _config(self) -> ConfigDict:
-        others = flattened(self.config or {})
-        if "data.positive" in others:  # A class may be a number, and the field is text.
-            others["data.positive"] = str(others["data.positive"])
-        fields = {"seed": _seed(self.random_state), "verbose": bool(self.verbose)}
-        if self.scheme is not None and not can_fine_tune(self.scheme):
-            fields |= _FOR_DENSE_SCHEMES
-        if self.random_state != 0 and "seed" in others:
-            raise InputError('give random_state or config["seed"], not both')
-        given = {name: f for name, f in _ARGUMENT_FIELDS.items() if getattr(self, name) is not None}
-        for name, field in given.items():
-            if field in others:
-                raise InputError(f'give {name} or config["{field}"], not both')
-            fields[field] = getattr(self, name)
-        try:
-            config = validated(updated(default_config(), fields | others))
-        except InputError as error:
-            field, _, rest = str(error).partition(" ")
-            name = {f: name for name, f in given.items()}.get(field, field)
-            raise InputError(f"{name} {rest}") from None
-        if config.model.kind != "projection":
-            raise InputError(f"model.kind={config.model.kind} is for images; use rp_jax.run")
-        for name, value in others.items():
-            is_source = name.startswith("data.") and name not in _DATA_FIELDS.split()
-            if is_source and value != FIELDS[name].default:
-                raise InputError(f"{name} has no effect on an estimator; leave it out")
-        check_effects(config)
-        return config
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "model_" in state:
-            self.model_ = pickles.current_model(self.model_)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-
-def _schema_of(X: Any, config: ConfigDict) -> Schema | None:
-    """How to take the columns of a table, or `None` if `X` is taken as a matrix."""
-    kinds = column_kinds(config)
-    if is_frame(X) and (kinds or not frames.is_plain_matrix(X)):
-        return features.infer_frame_schema(X, kinds=kinds)
-    if kinds:
-        raise InputError(f"data.{next(iter(kinds.values()))} names columns, and X is no data frame")
-    return None
-
-
-def _checked_weights(sample_weight: Any, n: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    weight = np.asarray(sample_weight, float)
-    if weight.shape != (n,) or not (np.isfinite(weight) & (weight >= 0)).all():
-        raise InputError(f"sample_weight must be {n:,} finite numbers, none negative")
-    if not weight.any():
-        raise InputError("sample_weight is zero for every row")
-    return weight
-
-
-class RPClassifier(ClassifierMixin, _NetworkEstimator):
+class RPClassifier(ClassifierMixin, NetworkEstimator):
     """What `rp-jax train` makes for classes, or for several yes/no labels.
 
     `X` is a matrix, a data frame or a list of strings. An argument left as `None` takes the default
@@ -397,7 +227,7 @@ class RPClassifier(ClassifierMixin, _NetworkEstimator):
         if np.asarray(y).shape[1:] not in ((), (1,)):
             return check_array(y, dtype=np.float32, ensure_all_finite="allow-nan", input_name="y")
         y = check_array(
-            column_or_1d(_checked(y), warn=True), ensure_2d=False, dtype=None, input_name="y"
+            column_or_1d(checked(y), warn=True), ensure_2d=False, dtype=None, input_name="y"
         )
         check_classification_targets(y)
         return y
@@ -408,7 +238,7 @@ class RPClassifier(ClassifierMixin, _NetworkEstimator):
         return tags
 
 
-class RPRegressor(RegressorMixin, _NetworkEstimator):
+class RPRegressor(RegressorMixin, NetworkEstimator):
     """What `rp-jax train` makes for a number. Its arguments and attributes are `RPClassifier`'s."""
 
     def __init__(
@@ -449,5 +279,5 @@ class RPRegressor(RegressorMixin, _NetworkEstimator):
         return self.model_.predict(X)
 
     def _labels(self, y: Any) -> np.ndarray:
-        y = column_or_1d(_checked(y), warn=True)
+        y = column_or_1d(checked(y), warn=True)
         return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
