@@ -10,7 +10,7 @@ import rp_jax as rp
 from rp_jax.core.sparse import Csr, SparseRows
 from rp_jax.data.batching import Batch, Batches, in_order
 from rp_jax.data.view import View
-from rp_jax.layers import fine_tuned, used_rows
+from rp_jax.layers import sparse_param, used_rows
 from rp_jax.models.mlp import Network, dropout
 from rp_jax.models.resnet import ResidualNetwork
 from rp_jax.training import loop, run_state
@@ -79,7 +79,7 @@ def test_a_lazy_step_equals_the_dense_step_with_its_own_rate(scheme):
 def test_nearly_dense_batches_take_another_route_to_the_same_step(scheme, monkeypatch):
     weights = []
     for limit in (0, 10**6):
-        monkeypatch.setattr(fine_tuned, "_NEARLY_DENSE", limit)
+        monkeypatch.setattr(sparse_param, "_NEARLY_DENSE", limit)
         step.clear_cache()
         weights.append(jax.tree.leaves(step(*one_step(network(scheme), True)).sparse.weights))
     close(*weights)

@@ -139,7 +139,7 @@ def _pair_keys(X: Csr, columns: np.ndarray) -> np.ndarray:
     X, count = X.trimmed(), int(columns.max()) + 1
     values = np.tile(len(columns) + np.arange(count), (X.n, 1))
     column = columns[X.ids]
-    rows = np.repeat(np.arange(X.n), np.diff(X.indptr))
+    rows = X.entry_rows()
     values[rows[column >= 0], column[column >= 0]] = X.ids[column >= 0]
     first, second = np.triu_indices(count)
     return values[:, first] * (len(columns) + count) + values[:, second]

@@ -8,7 +8,7 @@ import numpy as np
 
 from rp_jax.auto.weighting import NO_BAG, Statistics, Weighting, rows_with_each_feature
 from rp_jax.core.errors import InputError
-from rp_jax.data.copies import content_keys
+from rp_jax.data.copies import content_keys, joint_keys
 from rp_jax.data.dataset import Examples
 from rp_jax.data.features.schema import PART_SHIFT, Schema
 from rp_jax.data.ids import Vocabulary
@@ -107,7 +107,7 @@ def merge_copies(
     for other in (targets, examples.groups):
         if other is not None:
             codes = np.unique(other, return_inverse=True)[1].astype(np.uint64)
-            identity = identity * np.uint64(0x9E3779B97F4A7C15) + codes
+            identity = joint_keys(identity, codes)
     _, kept, which = np.unique(identity, return_index=True, return_inverse=True)
     counts = np.bincount(which, counts)
     if examples.X.is_large:  # A file is read fastest from its start to its end.

@@ -74,7 +74,7 @@ def _with_stored_zeros(X: Csr, features: np.ndarray, d: int) -> Csr:
     """X with a stored zero wherever a row lacks one of `features`, which centring then moves."""
     if not len(features) or np.isin(X.ids, features).sum() == X.n * len(features):
         return X
-    rows = np.r_[np.repeat(np.arange(X.n), np.diff(X.indptr)), np.arange(X.n).repeat(len(features))]
+    rows = np.r_[X.entry_rows(), np.arange(X.n).repeat(len(features))]
     ids = np.r_[X.ids, np.tile(features, X.n)]
     values = np.pad(X.values, (0, len(ids) - X.nnz))
     full = scipy.sparse.csr_array((values, (rows, ids)), (X.n, d))

@@ -84,6 +84,10 @@ class Csr(NamedTuple):
         """The row that holds `ids[position]`."""
         return int(self.indptr.searchsorted(position, "right")) - 1
 
+    def entry_rows(self, dtype: Any = np.intp) -> np.ndarray:
+        """`[nnz]`, the row of each entry."""
+        return np.repeat(np.arange(self.n, dtype=dtype), np.diff(self.indptr))
+
     def to_scipy(self, d: int) -> scipy.sparse.csr_matrix:
         indptr, ids, values = self.trimmed()
         return scipy.sparse.csr_matrix((values, ids, indptr), shape=(self.n, d))
@@ -206,8 +210,8 @@ class SparseRows:
     @staticmethod
     def pad(X: Csr, shape: tuple[int, int], capacity: int) -> "SparseRows":
         """Pads rows known to be valid, adding empty ones up to `shape[0]`. Keeps NumPy arrays."""
-        indptr, ids, values = X.trimmed()
-        rows = np.repeat(np.arange(X.n, dtype=np.int32), np.diff(indptr))
+        _, ids, values = X.trimmed()
+        rows = X.entry_rows(np.int32)
         leaves: Any = (
             padded(rows, capacity, shape[0]),
             padded(ids, capacity, shape[1], np.int32),

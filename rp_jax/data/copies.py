@@ -49,6 +49,11 @@ def content_keys(examples: Examples, schema: Schema | None = None, strata: int =
     return np.where(is_chance[which], keys + _mixed(np.arange(len(keys), dtype=np.uint64)), keys)
 
 
+def joint_keys(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """A uint64 for each pair of a uint64 key and an unsigned number."""
+    return keys * np.uint64(0x9E3779B97F4A7C15) + others
+
+
 def _expected_repeats(X: View, rows: np.ndarray, schema: Schema | None) -> np.ndarray:
     """How often chance alone would give each of `rows`."""
     sample = X[:: max(1, X.nnz // _SAMPLE_NONZEROS)]
@@ -83,7 +88,7 @@ def _log_chance_in_table(sample: Csr, schema: Schema) -> Callable[[Csr], np.ndar
     is_text = np.array(["characters" in column.parts for column in columns])
 
     def log_chance(X: Csr) -> np.ndarray:
-        rows = np.repeat(np.arange(X.n), np.diff(X.indptr))
+        rows = X.entry_rows()
         column = column_of_part[X.ids >> PART_SHIFT]
         logs = np.log(share_with_entry(_entry_hashes(X)))
         by_cell = np.zeros((X.n, len(columns)))
@@ -113,7 +118,7 @@ def _mixed(x: np.ndarray) -> np.ndarray:
 
 
 def _entry_hashes(X: Csr) -> np.ndarray:
-    return _mixed(X.ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + X.values.view("u4"))
+    return _mixed(joint_keys(X.ids.astype(np.uint64), X.values.view("u4")))
 
 
 def _row_sums(X: Csr, terms: np.ndarray) -> np.ndarray:

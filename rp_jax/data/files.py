@@ -17,7 +17,7 @@ from rp_jax.data.readers import arrays, tables
 from rp_jax.data.readers.arrays import as_labels, as_rows
 from rp_jax.data.readers.libsvm import starts_as_libsvm, stream_libsvm
 from rp_jax.data.readers.libsvm_labels import finished_labels
-from rp_jax.data.readers.opening import STANDARD_INPUT, Paths, name_of, part_files
+from rp_jax.data.readers.opening import STANDARD_INPUT, Paths, can_reread, name_of, part_files
 from rp_jax.data.readers.options import NO_OPTIONS, ReadOptions, Request
 from rp_jax.data.view import View
 
@@ -230,8 +230,7 @@ def _schema_of(files: Sequence[str], options: ReadOptions) -> Schema:
 
 def _sources(files: Sequence[str]) -> list[Path]:
     """What a cache entry depends on. Nothing, and so no entry, if a pipe is among the files."""
-    can_reread = all(file != STANDARD_INPUT and Path(file).is_file() for file in files)
-    return files_read(files) if can_reread else []
+    return files_read(files) if all(map(can_reread, files)) else []
 
 
 def _cache_key(what: str, part: str, options: ReadOptions) -> str:

@@ -19,13 +19,10 @@ from rp_jax.core.sparse import GroupedRows, SparseRows
 from rp_jax.layers.batch_norm import BatchNorm
 from rp_jax.layers.fixed import Fixed, StoredProjection
 from rp_jax.layers.linen import check_projection_was_passed, is_built_by_linen
-from rp_jax.layers.sparse_param import SparseParam, gather_rows, used_rows
+from rp_jax.layers.sparse_param import SparseParam, dense_if_quicker, gather_rows, used_rows
 from rp_jax.projections.base import BLOCK, as_input, check_width, dtypes, fold_blocks
 from rp_jax.projections.schemes import Scheme, count_sketch
 from rp_jax.projections.sparse import SparseProjection
-
-# A batch with at most this many cells (rows × distinct ids) for each nonzero is multiplied densely.
-_NEARLY_DENSE = 8
 
 # A rare feature gets few updates, which must be able to outweigh its random start. BatchNorm then
 # restores the output's scale.
@@ -148,9 +145,7 @@ def _sparse_product(p: SparseProjection, x: SparseRows, weights: Array) -> Array
     """`x` times the matrix that has `p`'s pattern and the `weights` of `_weights_for(x)`."""
     n, values = x.shape[0], x.values.astype(weights.dtype)
     if isinstance(x, GroupedRows):
-        if n * len(x.distinct) <= _NEARLY_DENSE * len(x.ids):
-            dense = jnp.zeros((n, len(x.distinct)), weights.dtype)
-            dense = dense.at[x.rows, x.inverse].add(values, mode="drop")
+        if (dense := dense_if_quicker(x, values, x.inverse, weights)) is not None:
             return p.multiply(dense, p.entries(x.distinct)[0], weights)
         weights = gather_rows(weights, x.inverse)
     if (n + 1) * p.k >= 2**31:

@@ -13,6 +13,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from rp_jax.core.sparse import SparseRows
+
+# A batch with at most this many cells (rows × table rows) for each nonzero is multiplied densely.
+_NEARLY_DENSE = 8
+
 Reader = Callable[[Array, Array, bool], Array]
 """`(table, rows, whether they are distinct)` to those rows of the table."""
 
@@ -29,6 +34,14 @@ class SparseParam(nnx.Param):
 def gather_rows(table: Array, rows: Array) -> Array:
     """`table[rows]`, with zeros for rows that are negative or past the end."""
     return jnp.asarray(table).at[rows].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+def dense_if_quicker(x: SparseRows, values: Array, places: Array, table: Array) -> Array | None:
+    """`[n, len(table)]` with the batch's `values` at their `places`, unless it is too sparse."""
+    n = x.shape[0]
+    if n * len(table) > _NEARLY_DENSE * len(values):
+        return None
+    return jnp.zeros((n, len(table)), table.dtype).at[x.rows, places].add(values, mode="drop")
 
 
 _reader: contextvars.ContextVar[Reader | None] = contextvars.ContextVar("reader", default=None)

@@ -15,14 +15,13 @@ from flax import nnx
 from jax import Array
 
 from rp_jax.core.sparse import GroupedRows, SparseRows
-from rp_jax.layers.sparse_param import SparseParam, used_rows
+from rp_jax.layers.sparse_param import SparseParam, dense_if_quicker, used_rows
 from rp_jax.models.mlp import dropout
 
 Draw = Callable[[tuple[int, ...], float], Array]
 """From a shape and a standard deviation to normal weights."""
 
 _PAIR_GAIN = 4.0  # Products of small weights are smaller still.
-_CELLS_A_NONZERO = 8  # up to which a batch is quicker written out as a dense matrix
 
 
 class _Dense(nnx.Module):
@@ -93,10 +92,8 @@ class EmbeddingNetwork(nnx.Module):
 
 def _multiply(x: SparseRows, values: Array, places: Array, table: Array) -> Array:
     """For each row of `x`, the sum of its `values` times the rows of `table` at their `places`."""
-    n = x.shape[0]
-    if n * len(table) <= _CELLS_A_NONZERO * len(values):
-        dense = jnp.zeros((n, len(table)), table.dtype).at[x.rows, places].add(values, mode="drop")
+    if (dense := dense_if_quicker(x, values, places, table)) is not None:
         return dense @ table
     # Padding belongs to no row and is dropped, so it may read any row of the table.
     terms = values[:, None] * jnp.asarray(table).at[places].get(mode="clip")
-    return jax.ops.segment_sum(terms, x.rows, n)
+    return jax.ops.segment_sum(terms, x.rows, x.shape[0])

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from rp_jax.core.sparse import Csr
+from rp_jax.cpu.selection import take_rows
 from rp_jax.data.features.schema import PART_SHIFT, Schema
 
 _SAMPLE_ROWS = 4_000
@@ -32,7 +33,7 @@ def find_giveaway_columns(schema: Schema, X: Csr, y: np.ndarray) -> list[str]:
     rows = np.random.default_rng(0).permutation(X.n)[:size]
     if len(rows) < _FEWEST_ROWS:
         return []
-    sample = Csr.concatenate([X.between(row, row + 1) for row in rows])
+    sample = take_rows(X, rows)
     targets = list(_targets(np.asarray(y)[rows]))
     found = []
     for index, values in _single_values(schema, sample):

@@ -59,11 +59,15 @@ def files_beside(path: str) -> list[Path]:
     return [Path(_SUFFIX.sub(f".{kind}.npy", path)) for kind in ("labels", "groups")]
 
 
-def has_test_part(path: str) -> bool:
-    if _format_of(path) != "npz":
-        return False
+def array_names(path: str) -> list[str]:
+    """Of the arrays in an .npz."""
     with reading(path), Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-        return any(f"{name}_test" in stored.files for name in _ROWS)
+        return list(stored)
+
+
+def has_test_part(path: str) -> bool:
+    names = array_names(path) if _format_of(path) == "npz" else []
+    return any(f"{name}_test" in names for name in _ROWS)
 
 
 def dense_width(path: str, part: str) -> int | None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -15,8 +14,8 @@ from rp_jax.data.blocks import Block, is_text, joined
 from rp_jax.data.readers import libsvm_faults as faults
 from rp_jax.data.readers.libsvm_labels import LabelReader, finished_labels, label_matrix
 from rp_jax.data.readers.opening import (
-    STANDARD_INPUT,
     Paths,
+    can_reread,
     name_of,
     open_decompressed,
     part_files,
@@ -90,7 +89,7 @@ def _only_numbers(y: np.ndarray) -> np.ndarray:
 
 def starts_as_libsvm(path: str) -> bool:
     """Whether a file's first line is a labelled row, whatever the file's name says."""
-    if path == STANDARD_INPUT or not Path(path).is_file():  # A pipe can be read only once.
+    if not can_reread(path):
         return False
     with open_decompressed(path) as file:
         return bool(_LABELLED_ROW.match(file.read(100)))
@@ -106,7 +105,7 @@ def stream_libsvm(
         )
     labels, has_rows = LabelReader(options, request), False
     for path in part_files(paths):
-        is_pipe = path == STANDARD_INPUT or not Path(path).is_file()
+        is_pipe = not can_reread(path)
         with open_decompressed(path) as file:
             reader = _FileReader(name_of(path), labels, options.keep, request.need_labels)
             for block in reader.blocks(file, eager=is_pipe and not request.whole):

@@ -44,6 +44,11 @@ def name_of(paths: Paths) -> str:
     return f"{name} and {len(others):,} more" if others else name
 
 
+def can_reread(path: str) -> bool:
+    """Whether `path` is a regular file. A pipe, or standard input, can be read only once."""
+    return path != STANDARD_INPUT and Path(path).is_file()
+
+
 def _as_list(paths: Paths) -> list[str]:
     return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 

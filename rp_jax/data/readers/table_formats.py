@@ -11,7 +11,6 @@ import select
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from rp_jax.data.features import batches, cells
 from rp_jax.data.features.batches import Batch, Table
 from rp_jax.data.features.cells import TEXT
 from rp_jax.data.readers.delimited import Rows, read_delimited
-from rp_jax.data.readers.opening import STANDARD_INPUT, open_decompressed
+from rp_jax.data.readers.opening import can_reread, open_decompressed
 
 _MAX_LINE_LENGTH = 1 << 27
 _JSON_SUFFIX = re.compile(r"\.(jsonl|ndjson|json)(\.(gz|bz2|xz|zst))?$")
@@ -64,7 +63,7 @@ def open_table(path: str, name: str, wanted: Sequence[str], *, is_labelled: bool
             for arrays, numbers in _in_batches(rows, file):
                 yield new_batch(name, names.copy(), arrays, numbers)
 
-    return Table(name, read_batches, rereadable=path != STANDARD_INPUT and Path(path).is_file())
+    return Table(name, read_batches, rereadable=can_reread(path))
 
 
 def _text_lines(file: IO[bytes], encoding: str, name: str) -> Iterator[str]:

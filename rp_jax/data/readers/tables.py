@@ -22,6 +22,7 @@ from rp_jax.data.features.schema import Schema
 from rp_jax.data.readers.opening import (
     STANDARD_INPUT,
     Paths,
+    can_reread,
     decompressed,
     name_of,
     open_decompressed,
@@ -169,8 +170,7 @@ def _pipe_key(path: str) -> Any:
 
 
 def _copy_if_pipe(path: str) -> None:
-    is_pipe = path == STANDARD_INPUT or not Path(path).is_file()
-    if is_pipe and _pipe_key(path) not in _pipe_copies:
+    if not can_reread(path) and _pipe_key(path) not in _pipe_copies:
         with open_decompressed(path) as pipe:
             copy = tempfile.NamedTemporaryFile(prefix="rp_jax_")  # noqa: SIM115
             shutil.copyfileobj(pipe, copy)

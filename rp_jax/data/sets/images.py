@@ -1,12 +1,11 @@
 """Labelled images from local .npz files, and the ways in which image sets are cut and reshaped."""
 
-from pathlib import Path
-
 import numpy as np
 
 from rp_jax.core.errors import InputError
 from rp_jax.data.dataset import Dataset, Examples
 from rp_jax.data.files import as_labels, as_rows
+from rp_jax.data.readers.arrays import array_names
 from rp_jax.data.readers.opening import reading
 from rp_jax.data.view import View
 
@@ -29,7 +28,7 @@ def from_npz(*, path: str, test_path: str = "", validation_path: str = "") -> Da
     test = validation = None
     if test_path:
         test = _read(test_path, (_TEST, *_PLAIN))
-    elif "x_test" in _array_names(path):
+    elif "x_test" in array_names(path):
         test = _read(path, (_TEST,))
     if validation_path:
         validation = _read(validation_path, (*_PLAIN, _TEST))
@@ -70,14 +69,9 @@ def first_of_each_class(y: np.ndarray, count: int) -> np.ndarray:
     return is_chosen
 
 
-def _array_names(path: str) -> list[str]:
-    with reading(path), Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-        return list(stored)
-
-
 def _read(path: str, choices: tuple[tuple[str, str], ...]) -> Examples:
     """The images and labels under the first pair of names that the file has."""
-    found = _array_names(path)
+    found = array_names(path)
     names = next((pair for pair in choices if set(pair) <= set(found)), None)
     if names is None:
         expected = ", or ".join(" and ".join(pair) for pair in choices)
