@@ -173,7 +173,10 @@ def compare(
         raise InputError("a study needs two or more distinct initializers")
 
     def run(name: str, seed: int, workdir: Path) -> Result:
-        curve = [float(error) for error in np.atleast_1d(train(name, seed, workdir))]
+        errors = np.atleast_1d(train(name, seed, workdir))
+        if errors.ndim > 1 or errors.dtype.kind in "OSU":
+            raise InputError(f"train must return one number for each epoch, got {errors[0]!r}")
+        curve = errors.astype(float).tolist()
         if not all(map(math.isfinite, curve)):
             raise DivergedError
         return {"curve": curve}

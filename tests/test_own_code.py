@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import sys
 from pathlib import Path
 
 import jax
@@ -166,17 +167,37 @@ def get_config():
 """
 
 
-def test_the_commands_take_the_code_from_the_config_file(capsys):
-    Path("mine.py").write_text(CONFIG_FILE)
+def test_the_commands_take_the_code_from_the_config_file(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("code").mkdir()
+    Path("code/beside_the_config.py").write_text(CONFIG_FILE)
+    Path("code/mine.py").write_text("from beside_the_config import get_config")
     Path("new.svm").write_text(libsvm_text(NEW))
     rp.run(config_of(rp.paper_config, CODE["fixed scheme"]), "w")
     with pytest.raises(SystemExit, match=r"Signs.*--config"):
         rp_jax("predict", "w", "new.svm")
-    rp_jax("predict", "w", "new.svm", "--config", "mine.py", "--output", "p.csv")
+    rp_jax("predict", "w", "new.svm", "--config", "code/mine.py", "--output", "p.csv")
     written = np.loadtxt("p.csv", delimiter=",", skiprows=1)[:, 1:]
     np.testing.assert_allclose(written, rp.load("w", scheme=Signs).predict_proba(NEW), atol=1e-6)
     with pytest.raises(rp.InputError, match="gives another matrix"):
         rp.load("w", scheme=Buckets)
+
+
+def buckets(key, d, k, width=1):
+    class Several(rp.SparseProjection):
+        def entries(self, ids):
+            return (ids[:, None] + jnp.arange(width)[None]) % self.k, jnp.ones((len(ids), width))
+
+    return Several(key, d, k)
+
+
+def test_a_schemes_forgotten_option_is_named_and_the_model_is_not_called_damaged():
+    scheme = {"projection.scheme": functools.partial(buckets, width=2), "train.epochs": 1}
+    rp.run(config_of(rp.paper_config, SIZES | scheme), "w")
+    with pytest.raises(rp.InputError, match=r"buckets.*width.*2"):
+        rp.load("w")
+    with pytest.raises(rp.InputError, match="same code with the same options"):
+        rp.load("w", scheme=buckets)
 
 
 def test_an_estimator_takes_a_scheme_and_pickles_with_it():

@@ -92,9 +92,12 @@ def test_a_sparse_scheme_is_fine_tuned_within_its_pattern():
 def test_which_schemes_can_be_fine_tuned():
     assert [can_fine_tune(s) for s in (TwoColumns, "li", Waves, "srht")] == [1, 1, 0, 0]
     assert resolve_scheme("li") is rp.li
-    for wrong in ("lee", 3, Waves(KEY, 3, 3)):
+    for wrong in ("lee", 3):
         with pytest.raises(rp.InputError, match="unknown scheme"):
             resolve_scheme(wrong)
+    for layer in (rp.FixedProjection, rp.FineTunedProjection):
+        with pytest.raises(rp.InputError, match="pass the function or class"):
+            layer(3, 3, scheme=TwoColumns(KEY, 3, 3), rngs=nnx.Rngs(0))
 
 
 def test_a_key_is_kept_as_data_that_jax_random_takes():
@@ -117,6 +120,10 @@ def test_mistakes_in_a_scheme_are_named():
         for apply in (lambda p, X: p(X), rp.project):
             with pytest.raises(rp.InputError, match=message):
                 apply(wrong(KEY, 4, 3), scipy.sparse.eye(4))
+    with pytest.raises(rp.InputError, match=r"jax\.random\.key\(0\)"):
+        rp.count_sketch(0, 4, 3)
+    with pytest.raises(rp.InputError, match=r"partial\(scheme, beta="):
+        rp.initializers.from_scheme(Waves, beta=2)
     with pytest.raises(rp.InputError, match="k must be"):
         Waves(KEY, 4, 0)
     with pytest.raises(rp.InputError, match="int32"):
@@ -149,3 +156,36 @@ def test_rows_that_ignore_their_ids_are_refused():
     for key_of in (lambda key: key, lambda key: KEY):
         matrix = jax.jit(lambda key, key_of=key_of: Waves(key_of(key), 4, 3).matrix())(KEY)
         close(matrix, reference(Waves, 4, 3))
+
+
+class Normalised(Waves):
+    def rows(self, ids):
+        return super().rows(ids) / super().rows(ids).std()
+
+
+class Infinite(Waves):
+    def rows(self, ids):
+        return super().rows(ids) / 0
+
+
+class OffByOne(rp.SparseProjection):
+    def entries(self, ids):
+        return (ids[:, None] + 1) % self.k - 1, jnp.ones((len(ids), 1))
+
+
+class TooWide(TwoColumns):
+    width = 3
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cause"),
+    [
+        (Normalised, "comes alone"),
+        (Infinite, "NaN or infinity"),
+        (OffByOne, "columns from -1 to 198"),
+        (TooWide, "width is 3, but its entries have 2"),
+    ],
+)
+def test_a_scheme_that_would_give_wrong_results_is_refused(wrong, cause):
+    with pytest.raises(rp.InputError, match=cause):
+        wrong(KEY, D, K)

@@ -1,4 +1,6 @@
 import filelock
+import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import rp_jax as rp
@@ -61,3 +63,8 @@ def test_waiting_takes_over_a_cell_that_another_process_gave_up(tmp_path):
     releasing = second._replace(run=lambda folder: elsewhere.release() or second.run(folder))
     assert len(sweep([first, releasing], tmp_path, wait=True)) == 2
     assert ran == [1, 0]
+
+
+def test_a_result_may_hold_numpy_and_jax_values(tmp_path):
+    cell = Cell("a", {}, lambda _: {"loss": np.float32(0.5), "curve": jnp.arange(2)})
+    assert sweep([cell], tmp_path) == {"a": {"loss": 0.5, "curve": [0, 1]}}

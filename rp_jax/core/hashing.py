@@ -96,6 +96,8 @@ def normal_pair(key: Words, counter: Array) -> tuple[Array, Array]:
 
 def seed_from(key: Array) -> Array:
     """The uint32 `[2]` seed for a typed or raw PRNG key."""
+    if isinstance(key, int | np.integer):
+        raise InputError(f"expected a PRNG key, such as jax.random.key({key}), got a number")
     words = jax.random.key_data(key)
     if words.ndim != 1:
         raise InputError(f"expected one PRNG key, got shape {words.shape[:-1]}; use jax.vmap")

@@ -6,7 +6,7 @@ fan-in n is a projection from n dimensions to one for each output unit, scaled t
 
 from typing import Unpack
 
-from rp_jax.core.errors import check_count
+from rp_jax.core.errors import InputError, check_count
 from rp_jax.initializers.initializer import Initializer, Options
 from rp_jax.projections.schemes import Scheme, resolve_scheme
 
@@ -45,4 +45,9 @@ def sparse_jl(*, nonzeros: int = 4, **options: Unpack[Options]) -> Initializer:
 
 def from_scheme(scheme: Scheme | str, **options: Unpack[Options]) -> Initializer:
     """The matrix of any `scheme(key, d, k)`, such as a subclass of `Projection` of your own."""
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+        raise InputError(
+            f"an initializer has no option {unknown[0]}; "
+            f"bind a scheme's own with functools.partial(scheme, {unknown[0]}=...)"
+        )
     return Initializer(resolve_scheme(scheme), **options)

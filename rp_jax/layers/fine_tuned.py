@@ -21,7 +21,7 @@ from rp_jax.layers.fixed import Fixed, StoredProjection
 from rp_jax.layers.linen import check_projection_was_passed, is_built_by_linen
 from rp_jax.layers.sparse_param import SparseParam, dense_if_quicker, gather_rows, used_rows
 from rp_jax.projections.base import BLOCK, as_input, check_width, dtypes, fold_blocks
-from rp_jax.projections.schemes import Scheme, count_sketch
+from rp_jax.projections.schemes import Scheme, count_sketch, resolve_scheme
 from rp_jax.projections.sparse import SparseProjection
 
 # A rare feature gets few updates, which must be able to outweigh its random start. BatchNorm then
@@ -55,14 +55,14 @@ class FineTunedProjection(nnx.Module):
         d: int,
         k: int,
         *,
-        scheme: Scheme = count_sketch,
+        scheme: Scheme | str = count_sketch,
         relu: bool = False,
         batch_norm: bool = True,
         init_scale: float | None = None,
         rngs: nnx.Rngs,
     ) -> None:
         check_projection_was_passed()
-        p = scheme(rngs.params(), d, k)
+        p = resolve_scheme(scheme)(rngs.params(), d, k)
         check_width(p, (d,), d)
         if not isinstance(p, SparseProjection):
             raise InputError(
@@ -151,7 +151,8 @@ def _sparse_product(p: SparseProjection, x: SparseRows, weights: Array) -> Array
     if (n + 1) * p.k >= 2**31:
         raise InputError(f"{n:,} rows of {p.k:,} outputs are too many for one batch")
     columns = p.entries(x.ids)[0].astype(jnp.int32)
-    cells = jnp.where(columns < p.k, x.rows[:, None] * p.k + columns, n * p.k)
+    is_column = (columns >= 0) & (columns < p.k)
+    cells = jnp.where(is_column, x.rows[:, None] * p.k + columns, n * p.k)
     terms = values[:, None] * weights
     return jax.ops.segment_sum(terms.ravel(), cells.ravel(), n * p.k).reshape(n, p.k)
 

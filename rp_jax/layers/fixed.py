@@ -17,7 +17,7 @@ from rp_jax.cpu.moments import Moments, moments_of
 from rp_jax.layers.linen import check_projection_was_passed
 from rp_jax.projections.base import Projection
 from rp_jax.projections.project import project
-from rp_jax.projections.schemes import Scheme, srht
+from rp_jax.projections.schemes import Scheme, resolve_scheme, srht
 
 
 class Fixed(nnx.Variable):
@@ -52,9 +52,9 @@ class FixedProjection(nnx.Module):
         rngs: The projection's key comes from the `params` stream.
     """
 
-    def __init__(self, d: int, k: int, *, scheme: Scheme = srht, rngs: nnx.Rngs) -> None:
+    def __init__(self, d: int, k: int, *, scheme: Scheme | str = srht, rngs: nnx.Rngs) -> None:
         check_projection_was_passed()
-        self.projection = StoredProjection(scheme(rngs.params(), d, k))
+        self.projection = StoredProjection(resolve_scheme(scheme)(rngs.params(), d, k))
         self.mean = Fixed(jnp.zeros(k, jnp.float32))
         self.std = Fixed(jnp.ones(k, jnp.float32))
 

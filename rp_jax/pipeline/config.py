@@ -4,6 +4,7 @@ import difflib
 import importlib.resources
 import itertools
 import runpy
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -197,6 +198,9 @@ def from_file(path: str) -> ConfigDict:
         file = next(filter(Path.is_file, shipped), file)
     if not file.is_file():
         raise InputError(f"{path}: no such config file")
+    # As for a script, the files beside it can be imported. They come last, and so hide nothing.
+    if (folder := str(file.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
     try:
         config = runpy.run_path(str(file))["get_config"]()
     except Exception as error:  # It is the user's code, and can raise anything.

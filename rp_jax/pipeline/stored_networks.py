@@ -8,7 +8,8 @@ import numpy as np
 from flax import nnx
 
 from rp_jax.core.errors import InputError
-from rp_jax.models.architectures import ARCHITECTURES, Architecture, OwnArchitecture
+from rp_jax.models.architectures import ARCHITECTURES, Architecture
+from rp_jax.pipeline.config import code_name
 from rp_jax.pipeline.fields import FIELDS
 from rp_jax.training.named_arrays import arrays_by_path, restore_tree
 
@@ -54,8 +55,9 @@ class StoredArrays:
         network = architecture.outline(shape, outputs)
         state = nnx.state(network)
         expected = jax.eval_shape(lambda state: arrays_by_path(state, f"{prefix}/"), state)
-        if isinstance(architecture, OwnArchitecture):
-            self._check_same_module(expected, prefix)
+        for kind in ("module", "scheme"):
+            if callable(getattr(architecture, kind, None)):
+                self._check_same_code(kind, expected, prefix)
         arrays = {}
         for name, like in expected.items():
             stored_as = np.float32 if like.dtype == "bfloat16" else like.dtype
@@ -63,11 +65,12 @@ class StoredArrays:
         nnx.update(network, restore_tree(state, arrays, f"{prefix}/"))
         return network
 
-    def _check_same_module(self, expected: Mapping[str, Any], prefix: str) -> None:
+    def _check_same_code(self, kind: str, expected: Mapping[str, Any], prefix: str) -> None:
         stored = {n: self._stored[n].shape for n in self._stored if n.startswith(f"{prefix}/")}
         if stored != {name: like.shape for name, like in expected.items()}:
             raise UnusableModelError(
-                "this module has other weights than the one that the model was trained with"
+                f"this {kind} has other weights than the one that the model was trained with; "
+                "pass the same code with the same options"
             )
 
 
@@ -103,7 +106,7 @@ def describe_architecture(architecture: Architecture) -> Header:
     """A user's code is recorded by name alone, so that an error can say what to pass."""
 
     def plain(x: Any) -> Any:
-        return {"own": getattr(x, "__qualname__", type(x).__name__)} if callable(x) else x
+        return {"own": code_name(x)} if callable(x) else x
 
     return {"name": architecture.name} | {n: plain(x) for n, x in vars(architecture).items()}
 

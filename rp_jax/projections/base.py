@@ -51,7 +51,10 @@ class Projection(struct.PyTreeNode):
             object.__setattr__(self, "k", check_count("k", k, most=_LARGEST_K))
         if _is_default_key(self.seed):
             object.__setattr__(self, "seed", jax.random.key_data(self.seed))
-            _check_rows_follow_ids(self)
+            # Only a user's scheme gets here: the built-in ones pass raw seeds.
+            if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self)):
+                with jax.ensure_compile_time_eval():
+                    self._check_definition()
 
     def rows(self, ids: Array) -> Array:
         """R[ids] as float32 `[m, k]`, for `[m]` ids below d. A row depends on its id alone."""
@@ -90,6 +93,20 @@ class Projection(struct.PyTreeNode):
         check_not_forked()
         return _matrix(self)
 
+    def _check_definition(self) -> None:
+        """Tries the scheme on a few ids, for mistakes that would give wrong results in silence."""
+        if self.d < 2 or self.k > BLOCK:
+            return
+        is_finite, follows_ids = _try_rows(self)
+        name = type(self).__name__
+        if not is_finite:
+            raise InputError(f"{name} gives rows that hold NaN or infinity")
+        if not follows_ids:
+            raise InputError(
+                f"{name} gives an id another row when it comes alone or in another order; "
+                "make each row from jax.random.fold_in(self.seed, id) and nothing else"
+            )
+
     # The general path. A form of matrix overrides what it can do for less than its rows cost.
 
     def _checked_rows(self, ids: Array) -> Array:
@@ -121,25 +138,13 @@ class Projection(struct.PyTreeNode):
         return multiply_by_rows(self._checked_rows, x, out)
 
 
-def _check_rows_follow_ids(p: Projection) -> None:
-    """Refuses a scheme that draws a block of rows at once, so that R would change with the data."""
-    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(p))
-    if is_traced or p.d < 2 or p.k > BLOCK:
-        return
-    with jax.ensure_compile_time_eval():
-        is_changed = bool(_changes_with_order(p))
-    if is_changed:
-        raise InputError(
-            f"{type(p).__name__} gives an id another row when the ids come in another order; "
-            "draw each row from jax.random.fold_in(self.seed, id)"
-        )
-
-
 @jax.jit
-def _changes_with_order(p: Projection) -> Array:
+def _try_rows(p: Projection) -> tuple[Array, Array]:
+    """Whether the first two rows are finite, and whether each is the same by itself."""
     ids = jnp.arange(2, dtype=jnp.int32)
-    forward, backward = p._checked_rows(ids), p._checked_rows(ids[::-1])
-    return ~jnp.allclose(forward, backward[::-1], rtol=1e-3, atol=1e-6, equal_nan=True)
+    together = p._checked_rows(ids)
+    alone = lax.map(lambda one: p._checked_rows(one)[0], ids[:, None])
+    return jnp.isfinite(together).all(), jnp.allclose(together, alone, rtol=1e-3, atol=1e-6)
 
 
 def _is_default_key(x: Any) -> bool:

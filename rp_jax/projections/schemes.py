@@ -199,7 +199,9 @@ def resolve_scheme(scheme: str | Scheme) -> Scheme:
     """The built-in scheme of that name, or else `scheme` itself if it is a function or a class."""
     if isinstance(scheme, str) and scheme in SCHEMES:
         return SCHEMES[scheme]
-    if not callable(scheme) or isinstance(scheme, Projection):
+    if isinstance(scheme, Projection):
+        raise InputError("this is a projection; pass the function or class that made it")
+    if not callable(scheme):
         raise InputError(
             f"unknown scheme {scheme!r}; choose from {', '.join(SCHEMES)}, "
             "or pass a function or class that takes (key, d, k)"

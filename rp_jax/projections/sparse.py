@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from rp_jax.core.blocks import BLOCK
@@ -14,6 +15,7 @@ from rp_jax.projections.inputs import as_ids
 from rp_jax.projections.loops import fold_blocks, matmul, planning_size
 
 _SCATTER_COST = 64  # multiply-adds of a matrix product that take as long as one scattered add
+_CHECKED_SLOTS = 2**15  # enough to meet every column of a usual k
 
 
 class SparseProjection(Projection):
@@ -32,6 +34,9 @@ class SparseProjection(Projection):
     @functools.cached_property
     def width(self) -> int:
         """Slots in a row."""
+        return self._width_of_entries()
+
+    def _width_of_entries(self) -> int:
         columns, values = jax.eval_shape(self.entries, jax.ShapeDtypeStruct((3,), jnp.int32))
         is_matrix = columns.ndim == 2 and len(columns) == 3 and columns.shape == values.shape
         if not is_matrix or not columns.size or columns.dtype.kind not in "iu":
@@ -41,6 +46,19 @@ class SparseProjection(Projection):
                 f"{list(columns.shape)} and {values.dtype} {list(values.shape)}"
             )
         return columns.shape[1]
+
+    def _check_definition(self) -> None:
+        name, width = type(self).__name__, self._width_of_entries()
+        if width != self.width:
+            raise InputError(f"{name}.width is {self.width}, but its entries have {width} slots")
+        ids = jnp.arange(min(self.d, max(1, _CHECKED_SLOTS // width)), dtype=jnp.int32)
+        columns = np.asarray(jax.jit(type(self).entries)(self, ids)[0])
+        if columns.min() < 0 or columns.max() > self.k:
+            raise InputError(
+                f"{name}.entries gives columns from {columns.min()} to {columns.max()}; they must "
+                f"be from 0 to {self.k - 1}, or {self.k} in an empty slot"
+            )
+        super()._check_definition()
 
     @property
     def is_full(self) -> bool:

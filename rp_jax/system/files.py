@@ -123,8 +123,15 @@ def _delete_partial_files_and_stop(number: int, _frame: Any) -> None:
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
+    """NumPy's and JAX's values are written as numbers and lists."""
+
+    def plain(value: Any) -> Any:
+        if not hasattr(value, "tolist"):
+            raise InputError(f"{path}: JSON cannot hold a {type(value).__name__}")
+        return value.tolist()
+
     with atomic_write(path) as file:
-        file.write(json.dumps(content, indent=2, allow_nan=False) + "\n")
+        file.write(json.dumps(content, indent=2, allow_nan=False, default=plain) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
