@@ -1,45 +1,49 @@
-"""The rate and L2 cost of a fine-tuned Li layer on the synthetic data, chosen on validation rows.
-
-The fixed layer is trained beside them, with and without the pretraining that only it gets.
-"""
-
-import itertools
+"""How a fine-tuned Li layer on the synthetic data depends on its rate, the L2 cost and dropout."""
 
 from experiments.common import Experiment, main, training
-from experiments.networks import cell, network
+from experiments.networks import network
 from experiments.tables import Results, markdown, percent
 from rp_jax.pipeline.config import updated
 
-GRID = list(itertools.product((1.0, 8.0, 32.0), (0.0, 1e-4, 1e-3)))
-"""Values of `projection.learning_rate` and `projection.l2`."""
+_FIELDS = {
+    "projection.learning_rate": "The layer's rate",
+    "train.l2": "L2 cost",
+    "model.hidden_dropout": "Dropout",
+}
 
-_FIXED, _UNPRETRAINED = "synthetic-li-fixed", "synthetic-li-fixed-unpretrained"
+FACTORS = [
+    (1 / 4, 1 / 50, 2),
+    (1 / 4, 1 / 50, 0),
+    (1 / 4, 1, 2),
+    *((rate, l2, 1) for l2 in (1 / 2, 1, 2) for rate in (1 / 4, 1, 4)),
+]
+"""What each run multiplies those fields by. The first three show the harm that dropout can do."""
 
 
-def _name(rate: float, l2: float) -> str:
-    return f"synthetic-li-linear-rate{rate:g}-cost{l2:g}"
+def _name(factors: tuple[float, ...]) -> str:
+    return "synthetic-li-linear-rate{:g}-cost{:g}-dropout{:g}".format(*factors)
 
 
 def table(results: Results) -> str:
-    tuned = {_name(rate, l2): f"Fine-tuned, rate {rate:g}, L2 cost {l2:g}" for rate, l2 in GRID}
-    titles = {_FIXED: "Fixed, pretrained", _UNPRETRAINED: "Fixed, not pretrained"} | tuned
-    losses = {name: r["validation_loss"] for name, r in results.items() if "validation_loss" in r}
-    chosen = min((name for name in tuned if name in losses), key=losses.__getitem__, default=None)
-    rows = [["Li's layer", "Validation loss", "Test error (%)"]]
-    for name, title in titles.items():
-        loss = f"{losses[name]:.4f}" if name in losses else ""
-        rows.append([f"**{title}**" if name == chosen else title, loss, percent(results.get(name))])
+    """The lowest validation loss is in bold."""
+    runs = [results[_name(factors)] for factors in FACTORS if _name(factors) in results]
+    losses = [run["validation_loss"] for run in runs if not run.get("diverged")]
+    rows = [[*_FIELDS.values(), "Validation loss", "Test error (%)"]]
+    for run in runs:
+        loss = run.get("validation_loss")
+        text = "" if loss is None else f"**{loss:.4f}**" if loss == min(losses) else f"{loss:.4f}"
+        rows.append([*(f"{run['settings'][field]:g}" for field in _FIELDS), text, percent(run)])
     return markdown(rows)
 
 
 def finetuning(experiment: Experiment) -> None:
-    unpretrained = updated(network(experiment, "synthetic", "li"), {"pretrain.epochs": 0})
-    cells = [cell(experiment, "synthetic", "li"), training(_UNPRETRAINED, unpretrained)]
-    base = network(experiment, "synthetic", "li", "linear")
-    for rate, l2 in GRID:
-        config = updated(base, {"projection.learning_rate": rate, "projection.l2": l2})
-        cells.append(training(_name(rate, l2), config))
-    experiment.write_text("finetuning", table(experiment.run(cells)))
+    base, cells = network(experiment, "synthetic", "li", "linear"), {}
+    for factors in FACTORS:
+        changes = {field: base[field] * x for field, x in zip(_FIELDS, factors, strict=True)}
+        cells[_name(factors)] = training(_name(factors), updated(base, changes))
+    results = experiment.run(cells.values())
+    described = {name: run | {"settings": cells[name].settings} for name, run in results.items()}
+    experiment.write_text("finetuning", table(described))
 
 
 if __name__ == "__main__":

@@ -24,8 +24,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import rp_jax as rp
-from experiments.common import SCHEMES, Experiment, main, settings_of, shipped, training
+from experiments.common import SCHEMES, Experiment, main, settings_of, shipped
 from experiments.tables import Results
+from experiments.tuning import search
 from rp_jax.core.errors import DivergedError, InputError, check_count
 from rp_jax.data import sets
 from rp_jax.data.sets.images import first_of_each_class
@@ -94,18 +95,10 @@ def _cifar10_subset(source: str, folder: Path) -> Path:
 
 
 def _best_gamma(config: ConfigDict, folder: Path) -> float:
-    """Chosen on validation images, with a seed that the study does not use.
-
-    Every Count Sketch run asks. Processes that ask at once share the trials and wait for them.
-    """
+    """Chosen on validation images, with a seed that the study does not use."""
     config = updated(config, {"seed": 1000, "init.seed": -1})
-    cells = {
-        gamma: training(f"gamma{gamma}", updated(config, {"init.gamma": gamma})) for gamma in GAMMAS
-    }
-    results = sweep(cells.values(), folder, wait=True)
-    if len(results) < len(cells):
-        raise InputError("the runs that choose γ failed")
-    return min(cells, key=lambda gamma: results[cells[gamma].name].get("validation_error", 1))
+    chosen, _ = search(config, {"init.gamma": GAMMAS}, folder, "validation_error")
+    return chosen["init.gamma"]
 
 
 def _prepared(experiment: Experiment, data: str, config: ConfigDict) -> ConfigDict:

@@ -22,7 +22,7 @@ SHRINK = 16
 """The reduced synthetic data has this many times fewer rows and features, and is that much denser.
 
 That keeps the nonzeros of a row and the rows of a feature. k shrinks by its root, which keeps Li's
-matrix as sparse as Count Sketch's.
+matrix as sparse as Count Sketch's, and so does a batch, which keeps its nonzeros in each column.
 """
 
 # Where the config is for one kind of layer, what the other kind needs instead.
@@ -39,13 +39,17 @@ _FINETUNED: dict[str, dict[str, Any]] = {
         "train.learning_rate": 0.2,
         "train.l2": 1.5e-4,
     },
-    # In a small batch a column has two or three nonzeros, and BatchNorm erases their size.
     "synthetic": {
-        "projection.learning_rate": 8.0,
+        # In a small batch a column has two or three nonzeros, and BatchNorm erases their size.
         "train.batch_size": 2048,
+        # Unless the L2 cost soon shrinks He's weights, the network learns to tell a row's size from
+        # dropout's noise, which is gone when it predicts.
+        "train.l2": 2.5e-3,
+        "model.hidden_dropout": 0.2,
+        "projection.learning_rate": 128.0,
         "train.learning_rate": 0.15,
-        "train.epochs": 16,
-        "train.decay": 0.85,
+        "train.epochs": 6,
+        "train.decay": 0.6,
     },
 }
 
@@ -97,11 +101,15 @@ def _reduction(config: ConfigDict) -> dict[str, Any]:
         "train.momentum_epochs": train.momentum_epochs * epochs / train.epochs,
     }
     if config.data.name == "synthetic":
+        root = int(SHRINK**0.5)
         changes |= {
             "synthetic.rows": config.synthetic.rows // SHRINK,
             "synthetic.features": config.synthetic.features // SHRINK,
             "synthetic.density": config.synthetic.density * SHRINK,
-            "projection.dim": int(config.projection.dim / SHRINK**0.5),
-            "train.batch_size": int(train.batch_size / SHRINK**0.5),
+            "projection.dim": config.projection.dim // root,
+            "train.batch_size": train.batch_size // root,
+            "train.l2": train.l2 * root,  # An epoch's fewer steps then shrink the weights as far.
         }
+        if config.projection.mode == "finetuned":  # A row then moves its own weights as far.
+            changes["projection.learning_rate"] = config.projection.learning_rate / root
     return changes
