@@ -17,13 +17,17 @@ from experiments import (
     finetuning,
     grid,
     kernels,
+    layers,
     manual,
+    networks,
     pretraining,
     records,
     table1,
     table3,
     table4,
+    tuning,
 )
+from rp_jax.core.errors import DivergedError
 from rp_jax.data.sets import collection
 from rp_jax.pipeline.config import flattened, from_file, updated, validated
 from rp_jax.pipeline.effects import check_effects
@@ -113,7 +117,6 @@ SCRIPTS = [
     table3.table3,
     table4.table4,
     figures3_4.figures3_4,
-    figure5.figure5,
     pretraining.pretraining,
     finetuning.finetuning,
 ]
@@ -135,6 +138,51 @@ def test_scripts_ask_for_valid_runs_once_and_tabulate_them(script, preset, tmp_p
     common.main(script, ["--preset", preset, "--output", str(tmp_path)])
     table = (tmp_path / f"{script.__name__}-{preset}.md").read_text()
     assert table.count("43.21") == len(asked) == len({str(fields) for fields in asked})
+
+
+def test_a_tuned_cell_chooses_on_validation_rows_once_for_all_seeds(tmp_path, monkeypatch):
+    asked = []
+
+    def run(config, _):
+        asked.append((config.seed, config.train.l2))
+        if config.train.l2 == 4:
+            raise DivergedError
+        return {"validation_loss": abs(config.train.l2 - 2), "test_error": config.train.l2}
+
+    monkeypatch.setattr(rp, "run", run)
+    experiment, choices = common.Experiment(output=tmp_path), {"train.l2": [1.0, 2.0, 4.0]}
+    cells = [tuning.tuned(experiment, f"s{i}", rp.paper_config(), choices, i) for i in (1, 0)]
+    results = experiment.run(cells)
+    assert asked == [(0, 1), (0, 2), (0, 4), (1, 2)]
+    assert [(r["test_error"], r["chosen"]) for r in results.values()] == [(2, {"train.l2": 2})] * 2
+
+
+@pytest.mark.parametrize(
+    ("script", "row"),
+    [
+        (layers.layers, "| Gain from a ReLU | -7.00 ± 0.00 | -7.00 ± 0.00 |"),
+        (figure5.figure5, "| synthetic, k = 4000 | 20.00 | 27.00 |"),
+    ],
+)
+def test_tuned_scripts_ask_for_valid_runs_and_compare_them(script, row, tmp_path, monkeypatch):
+    def run(config, _):
+        check_effects(validated(config))
+        error = 20 + config.seed + 7 * config.projection.relu
+        return {"test_error": error / 100, "validation_loss": 0.5}
+
+    monkeypatch.setattr(rp, "run", run)
+    monkeypatch.setattr(common, "save_figure", lambda *_: None)
+    common.main(script, ["--preset", "paper", "--output", str(tmp_path)])
+    assert row in (tmp_path / f"{script.__name__}-paper.md").read_text()
+
+
+def test_the_fine_tuned_synthetic_network_predicts_as_well_as_it_trained(tmp_path):
+    """With a weak L2 cost it comes to rely on dropout's noise, and errs on 26% of these rows."""
+    config = networks.network(common.Experiment(), "synthetic", "count_sketch", "linear")
+    smaller = {"projection.dim": 64, "model.hidden": (64, 64), "train.batch_size": 128}
+    config = updated(config, smaller | {"verbose": False, "projection.learning_rate": 8.0})
+    config.synthetic.update({"rows": 16_000, "features": 12_500, "density": 8e-4})
+    assert rp.run(config, tmp_path)["test_error"] < 0.24
 
 
 def test_the_reduced_figures_keep_a_rows_nonzeros_and_a_features_rows():
