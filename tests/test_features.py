@@ -301,3 +301,20 @@ def test_giveaway_columns():
     flags = np.stack([random.integers(0, 2, 1000), is_fraud], axis=1).astype(np.float32)
     flags[::7] = np.nan
     assert find_giveaway_columns(schema, X, flags) == leaks
+
+
+def test_a_date_gives_its_weekday_month_and_hour():
+    seconds = np.random.default_rng(0).integers(-(10**9), 4 * 10**9, 200).tolist()
+    start = datetime.datetime(1970, 1, 1)
+    times = [start + datetime.timedelta(seconds=x) for x in seconds]
+    X = frame(at=[*map(str, times), ""])
+    expected = [
+        {f"at is on a {t:%A}": 1, f"at is in {t:%B}": 1, f"at is in the hour from {t.hour}:00": 1}
+        for t in times
+    ]
+    assert named_rows(X, infer_frame_schema(X), "calendar") == [*expected, {}]
+
+
+@pytest.mark.parametrize("cell", ["$-", "$ -", "$   -", "- €"])
+def test_an_accountants_dash_is_zero(cell):
+    assert readings_of(cell, Quantity("number")) == {"": 0}

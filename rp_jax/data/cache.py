@@ -28,7 +28,7 @@ SMALLEST_CACHED = 1 << 22
 SCRATCH_IN_MEMORY = 1 << 27
 """Bytes. A larger working array is backed by a file."""
 
-_VERSION = 2  # Raise it whenever a reader would give other rows for the same file.
+_VERSION = 3  # Raise it whenever a reader would give other rows for the same file.
 _INDEX = "index.json"  # Written last, so an entry without one is unfinished.
 _SAMPLE_BYTES = _CHECKSUM_BYTES = 1 << 23
 

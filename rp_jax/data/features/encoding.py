@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from rp_jax.core.sparse import Csr
 from rp_jax.cpu.runtime import cpu_kernel, prefetch_map
-from rp_jax.data.features import ngrams
+from rp_jax.data.features import calendar, ngrams
 from rp_jax.data.features.batches import Batch
 from rp_jax.data.features.cells import TEXT, buffers, category_keys, with_plain_integers
 from rp_jax.data.features.quantities import QuantityReader, is_missing
@@ -86,6 +86,8 @@ def _parts(cells: ColumnCells) -> Iterator[Csr]:
         elif kind == "bin":
             bins = np.searchsorted(column.edges, numbers) + 1
             yield _one_each(np.where(np.isnan(numbers), MISSING_BIN, bins))
+        elif kind == "calendar":
+            yield calendar.features(numbers)
         else:
             values = _scaled(numbers, column) if kind == "number" else np.isnan(numbers)
             is_stored = values != 0

@@ -23,6 +23,7 @@ _NORMAL_QUARTILE_RANGE = 1.349  # in standard deviations
 _FEWEST_REPEATS = 0.3  # for each row, or else nearly all values are distinct
 _TEXT_WORDS, _TEXT_BYTES = 4, 60  # Cells that are this long on average are text, repeated or not.
 _TEXT_PARTS = ("words", "characters")
+_NUMBER_PARTS = ("number", "bin", "missing")
 _ROW_ID = "a different code in each row"
 
 _CODE = r"^[\w:#-]{1,64}$"
@@ -106,7 +107,8 @@ def _is_numeric(filled: pa.Array, parsed: Parsed) -> bool:
 
 def _numeric(name: str, quantity: Quantity, notation: str, values: np.ndarray) -> Column:
     """A column of numbers. Its center, scale and bins are quantiles, which no single row moves."""
-    column = Column(name, ("number", "bin", "missing"), quantity=quantity, notation=notation)
+    parts = (*_NUMBER_PARTS, "calendar") if quantity.kind == "date" else _NUMBER_PARTS
+    column = Column(name, parts, quantity=quantity, notation=notation)
     if not len(values):
         return column
     values = np.clip(values, -1e300, 1e300)  # so that differences stay finite
@@ -145,7 +147,7 @@ def _infer_numeric(
     repeats = (len(values) - distinct) / max(len(values), 1) / sample.share
     may_be_codes = is_whole or len(odd_cells) > 2
     if may_be_codes and (repeats >= _FEWEST_REPEATS or distinct <= FEW_VALUES // 2):
-        return dataclasses.replace(column, parts=(*column.parts, "category"))
+        return dataclasses.replace(column, parts=(*_NUMBER_PARTS, "category"))
     return column
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from rp_jax.data.features import ngrams
+from rp_jax.data.features import calendar, ngrams
 from rp_jax.data.features.batches import Table
 from rp_jax.data.features.encoding import MISSING_BIN, ColumnCells, read_columns, row_spans
 from rp_jax.data.features.quantities import QuantityReader
@@ -26,6 +26,8 @@ def name_features(tables: Iterable[Table], schema: Schema, ids: Iterable[int]) -
         name, kind = schema.parts[index]
         if kind in ("number", "missing", "bin"):
             names[feature] = _name_numeric(columns[name], kind, found)
+        elif kind == "calendar":
+            names[feature] = f"{name} is {calendar.NAMES[found]}"
         else:
             unnamed.setdefault(index, set()).add(found)
     if not unnamed:

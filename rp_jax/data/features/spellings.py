@@ -10,6 +10,7 @@ import re
 
 import numpy as np
 
+from rp_jax.data.features.calendar import MONTHS
 from rp_jax.data.features.cells import fold
 from rp_jax.data.features.schema import Quantity
 
@@ -19,6 +20,7 @@ Readings = dict[str, float]
 _LONGEST_CELL = 400  # characters; more than any float64 written out in full
 _WORDS = {"true": 1.0, "false": 0.0, "inf": np.inf, "infinity": np.inf}
 _SIGNED = re.compile(r"([-+]?)[$€£¥₹]? ?([-+]?)(.+?) ?[$€£¥₹]?(-?)")
+_ACCOUNTING_ZERO = re.compile(r"[$€£¥₹] *-|- *[$€£¥₹]")
 _UNSIGNED = {
     mark: re.compile(
         rf"(\d*|[1-9]\d{{0,2}}([{other} ']\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})"
@@ -33,17 +35,16 @@ _DATE = re.compile(
     r"(\d{1,4}|[a-z]{3,9})([-/. ])(\d{1,2}|[a-z]{3,9})(?:\2|, )(\d{1,4})"
     r"(?:(?:t|,? )(\d[\d:.,]+(?: ?[ap]m)?) ?(?:z|utc|gmt|([-+])(\d\d):?(\d\d)?)?)?"
 )
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
 _MONTHS = {
     spelling: str(number)
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for number, name in enumerate(MONTHS.lower().split(), 1)
     for spelling in (name, name[:3])
 }
 
 
 def _read_number(text: str) -> Readings:
+    if _ACCOUNTING_ZERO.fullmatch(text):
+        return {"": 0.0}
     text = re.sub(r"^\((.*)\)$", r"-\1", text.replace("−", "-"))  # as accountants write it
     signed = _SIGNED.fullmatch(text)
     if not signed or len(signs := signed[1] + signed[2] + signed[4]) > 1:
