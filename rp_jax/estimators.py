@@ -280,4 +280,7 @@ class RPRegressor(RegressorMixin, NetworkEstimator):
 
     def _labels(self, y: Any) -> np.ndarray:
         y = column_or_1d(checked(y), warn=True)
-        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        try:
+            return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        except ValueError as error:
+            raise InputError(f"y must be a finite number in every row: {error}") from None

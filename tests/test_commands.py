@@ -11,6 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 
 import rp_jax as rp
 from rp_jax.pipeline import workdir as folders
@@ -255,6 +256,15 @@ def test_project_gives_files_of_different_widths_the_same_matrix(scheme, tmp_pat
     np.testing.assert_allclose(project("a.svm", "--features", 50, "--seed", 3), expected, atol=1e-5)
     np.save(tmp_path / "a.npy", X.toarray())
     np.testing.assert_allclose(project("a.npy", "--seed", 3), expected, atol=1e-5)
+
+
+def test_rows_that_the_model_cannot_mean_are_refused_at_once(run):
+    model = rp.load(run / "w")
+    with pytest.raises(rp.InputError, match="none of the ids in these 200 rows"):
+        model.predict(documents(200)[0])  # The training file's ids start at OFFSET.
+    one_row = scipy.sparse.coo_array(([1.0], ([5],)), shape=(2**40,))
+    with pytest.raises(rp.InputError, match=r"shape \[n, d\]"):
+        model.predict(one_row)
 
 
 def test_inspect_measures_and_does_not_recommend_a_lossy_scheme(tmp_path, capsys):

@@ -214,3 +214,17 @@ def test_label_columns_are_matched_by_name_and_unknown_ones_are_not_scored():
     truth.loc[2, "b"] = 1 - truth.loc[2, "b"]
     assert fitted.score(X[:4], truth[["b", "c", "a"]]) == pytest.approx(2 / 3)
     assert fitted.score(X[:4], truth.to_numpy(), [1, 9, 2, 1]) == pytest.approx(1 / 2)
+
+
+def test_a_column_that_gives_the_label_away_is_named():
+    y = np.arange(200) % 2
+    X = pd.DataFrame({"refund": np.where(y, "paid", "none"), "size": np.sin(np.arange(200))})
+    with pytest.warns(UserWarning, match="'refund' alone gives the label away") as caught:
+        RPClassifier(**TINY).fit(X, y)
+    assert caught[0].filename == __file__
+
+
+def test_a_regressors_labels_that_are_no_numbers_are_named():
+    for y in (["$1", "$2", "$3"], [1, np.nan, 2]):
+        with pytest.raises(rp.InputError, match="y must be a finite number"):
+            RPRegressor(**TINY).fit(np.eye(3), y)

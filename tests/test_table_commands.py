@@ -91,6 +91,25 @@ def test_tomorrows_file_is_matched_by_name(folder, tmp_path):
     assert "'outcome'" in refused("evaluate", folder / "classes", tmp_path / "other.csv")
 
 
+def test_a_column_whose_codes_have_changed_is_named(folder, tmp_path, capsys):
+    predicted(folder / "classes", folder / "test.csv")
+    assert "Column" not in capsys.readouterr().err
+    test = claims(100, 1)
+    test.loc[:79, "city"] = "C1"
+    test.to_csv(tmp_path / "recoded.csv", index=False)
+    predicted(folder / "classes", tmp_path / "recoded.csv")
+    assert re.search("Column 'city' .* in 80% of the rows", capsys.readouterr().err)
+
+
+def test_ordinary_mistakes_get_advice(folder, tmp_path):
+    output = "--output", tmp_path / "p.xlsx"
+    assert ".csv" in refused("predict", folder / "classes", folder / "test.csv", *output)
+    options = "--label", "cost", "size", "--task", "regression", "--workdir", tmp_path / "w"
+    assert "one model for each" in refused("train", folder / "train.csv", *options)
+    with pytest.raises(rp.InputError, match=r"iloc\[\[0\]\]"):
+        rp.load(folder / "classes").predict(claims(5, 1).iloc[0])
+
+
 def test_kept_columns_come_last_and_stay_text(folder, tmp_path):
     ids = ["007", "=SUM(A1)", 'a,"b"\nc', "-5", ""]
     claims(5, 1).assign(id=ids, label="old").to_csv(path := tmp_path / "new.csv", index=False)

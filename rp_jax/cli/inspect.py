@@ -28,7 +28,7 @@ def run(file: str, plot: str) -> None:
     mean = found.nonzeros / found.rows
     print(f"nonzeros  {found.nonzeros:,} ({mean:.1f} a row, at most {found.longest:,})")
     print(f"density   {mean / found.d:.3g}")
-    print(f"labels    {', '.join(labels) or 'none'}", flush=True)
+    print(f"labels    {', '.join(labels) or 'none, or several for each row'}", flush=True)
     results = inspection.trials(found.sample, found.d)
     if not results:
         print("No two rows differ, so there are no distances to distort.")
@@ -39,6 +39,8 @@ def run(file: str, plot: str) -> None:
         table.append([last.scheme, *errors, f"{last.lost:.1%}", f"{1000 * last.seconds:.1f}"])
     print(f"\nError in squared distance that 99% of pairs stay within, on {found.sample.n:,} rows.")
     print(f"The last two columns are for k=1024.\n{format_table(table)}\n")
+    if not any(trial.scheme == "srht" for trial in results):
+        print("srht is left out, because it takes only ids below 2³¹.")
     best = inspection.recommend(results)
     print(f"Recommended: --scheme {best.scheme} --dim {best.k} (error {best.distortion:.1%}).")
     if best.k >= found.distinct:

@@ -14,25 +14,30 @@ from typing import IO
 import numpy as np
 
 from rp_jax.cli.models import open_model, read_for
+from rp_jax.core.errors import InputError
 from rp_jax.data.files import files_read
 from rp_jax.data.readers.opening import name_of
 from rp_jax.pipeline.evaluation import outputs_for
+from rp_jax.pipeline.unseen import Unseen
 from rp_jax.pipeline.workdir import files_of_run
 from rp_jax.system.files import atomic_write, check_distinct
 from rp_jax.training.tasks import Classes, Labels, Number, Task
 
 _COMPRESSIONS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
+_OTHER_FORMATS = ".xlsx .xls .ods .parquet .json .jsonl .npy .npz .zip .zst"
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def run(workdir: str, files: list[str], output: str, keep: list[str], config: str) -> None:
+    if Path(output).suffix.lower() in _OTHER_FORMATS.split():
+        raise InputError(f"{output}: predict writes CSV, so give the file a name that ends in .csv")
     model = open_model(workdir, config)
     check_distinct(output, [*files_read(files), *files_of_run(Path(workdir)), config])
     blocks = read_for(model, files, need_labels=False, keep=keep)
     own = _header(model.task)
     # A kept column must not take the name of the prediction beside it.
     header = own + [_as_text(f"input_{name}" if name in own else name) for name in keep]
-    rows = unseen = nonzeros = 0
+    rows, unseen = 0, Unseen()
     with _opened(output) as out:
         writer = csv.writer(out, lineterminator="\n")
         for block, outputs in outputs_for(model, blocks, name_of(files)):
@@ -43,11 +48,8 @@ def run(workdir: str, files: list[str], output: str, keep: list[str], config: st
             writer.writerows(zip(*columns, *kept, strict=True))
             out.flush()
             rows += len(columns[0])
-            unseen, nonzeros = unseen + outputs.unseen, nonzeros + outputs.nonzeros
-    share = unseen / max(nonzeros, 1)
-    print(
-        f"{rows:,} rows; {share:.1%} of the nonzeros have ids unseen in training.", file=sys.stderr
-    )
+            unseen += outputs.unseen
+    print(f"Predicted {rows:,} rows. {unseen}", file=sys.stderr)
 
 
 def _header(task: Task) -> list[str]:

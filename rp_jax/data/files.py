@@ -33,6 +33,11 @@ __all__ = [
     "stream",
 ]
 
+_NO_NAMED_COLUMNS = (
+    "only a table has named columns; an array's labels and groups go beside it, in "
+    "NAME.labels.npy and NAME.groups.npy, and LIBSVM's groups in qid:"
+)
+
 Labels = tuple[np.ndarray, tuple[str, ...]]
 """Labels, and the names of their columns if they are `[n, labels]`."""
 
@@ -205,9 +210,7 @@ def _reader_for(files: Sequence[str], options: ReadOptions) -> Reader:
     if options.schema or options.labels or options.group or options.kinds:
         for file in files:
             if ARRAYS.accepts(file) or starts_as_libsvm(file):
-                why = (
-                    "training read a table" if options.schema else "only a table has named columns"
-                )
+                why = "training read a table" if options.schema else _NO_NAMED_COLUMNS
                 raise InputError(f"{name_of(file)} is {_reader_of(file).name}, but {why}")
         return TABLES
     reader = _reader_of(files[0])

@@ -10,6 +10,7 @@ from rp_jax.core.errors import InputError
 from rp_jax.data.blocks import Block, is_text, labels_as_text
 from rp_jax.data.readers.options import ReadOptions
 from rp_jax.pipeline.model import Model, Outputs
+from rp_jax.pipeline.unseen import Unseen
 from rp_jax.system.terminal import format_table
 from rp_jax.training import summaries
 from rp_jax.training.metrics import Measured
@@ -24,16 +25,16 @@ class Evaluation(NamedTuple):
 
     Attributes:
         by_blend: For "model", and for any "network" and "baseline".
-        unseen_id_share: Of the nonzeros, those whose ids training never saw.
+        unseen: What the rows have that training never saw.
         unseen_labels: Some of the classes that training never had.
     """
 
     by_blend: dict[str, Measured]
-    unseen_id_share: float
+    unseen: Unseen
     unseen_labels: list[str]
 
     def summary(self) -> dict[str, Any]:
-        fields = {"unseen_id_share": self.unseen_id_share, "unseen_labels": self.unseen_labels}
+        fields = {"unseen_id_share": self.unseen.share, "unseen_labels": self.unseen_labels}
         return summaries.summary(self.by_blend, "test") | fields
 
 
@@ -65,20 +66,20 @@ def outputs_for(
 def evaluate(model: Model, blocks: Iterable[Block], name: str) -> Evaluation:
     """Measures the model on labelled rows. A class that training never had counts as an error."""
     by_blend: dict[str, Measured] = collections.defaultdict(lambda: Measured(model.task))
-    nonzeros, unseen_ids, unseen_labels = 0, 0, set[str]()
+    unseen, unseen_labels = Unseen(), set[str]()
     for block, outputs in outputs_for(model, blocks, name):
         y = block.y[outputs.rows]
         targets = model.task.encode(y, name)
         for blend, values in outputs.by_blend.items():
             by_blend[blend].add(values, targets, np.ones(len(y), np.float32))
-        nonzeros, unseen_ids = nonzeros + outputs.nonzeros, unseen_ids + outputs.unseen
+        unseen += outputs.unseen
         if isinstance(model.task, Classes) and len(unseen_labels) < _MOST_UNSEEN_NAMED:
             unseen_labels.update(labels_as_text(y[targets == UNSEEN]).tolist())
     finished = {blend: measured.finish() for blend, measured in by_blend.items()}
     if isinstance(model.task, Classes) and (finished["model"].targets == UNSEEN).all():
         raise no_label_in_common(model.task, np.array(sorted(unseen_labels)), name)
     named = sorted(unseen_labels)[:_MOST_UNSEEN_NAMED]
-    return Evaluation(finished, unseen_ids / max(nonzeros, 1), named)
+    return Evaluation(finished, unseen, named)
 
 
 def no_label_in_common(task: Classes, labels: np.ndarray, name: str) -> InputError:
@@ -90,7 +91,8 @@ def no_label_in_common(task: Classes, labels: np.ndarray, name: str) -> InputErr
 
 def as_text(fields: dict[str, Any], part: str) -> str:
     """The results for the "test" or "validation" rows, to print."""
-    lines = [f"On {fields[f'{part}_rows']:,} {part} rows:"]
+    how = ", each predicted by a model that was trained without it" if part == "validation" else ""
+    lines = [f"On {fields[f'{part}_rows']:,} {part} rows{how}:"]
     lines.append(format_table(summaries.overall_table(fields, part)))
     if "positive_class" in fields:
         lines.append(f"Detection and average precision are of class {fields['positive_class']}.")

@@ -30,7 +30,9 @@ def load_data(config: ConfigDict) -> Dataset:
     if not data.path:
         raise InputError("data.path must name a training file")
     kinds = column_kinds(config)
-    if data.task == "regression" and len(data.labels) == 1:
+    if data.task == "regression" and data.labels:
+        if len(data.labels) > 1:
+            raise InputError("regression takes one --label column; train one model for each")
         kinds[data.labels[0]] = "number"
     reading = ReadOptions(labels=data.labels, group=data.group, kinds=kinds)
     return own_files(data.path, data.test_path, data.validation_path, reading)

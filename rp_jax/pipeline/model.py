@@ -21,6 +21,7 @@ from rp_jax.data.features.schema import Schema, is_frame
 from rp_jax.data.ids import Vocabulary
 from rp_jax.data.readers.arrays import as_rows
 from rp_jax.models.architectures import Architecture, ImageArchitecture
+from rp_jax.pipeline.unseen import Unseen, new_categories
 from rp_jax.training.scoring import Scorer, network_function
 from rp_jax.training.tasks import Classes, Number, Task
 
@@ -35,14 +36,12 @@ class Outputs(NamedTuple):
     Attributes:
         rows: Which rows these are.
         by_blend: `[n, outputs]` for "model", and for any "network" and "baseline".
-        nonzeros: How many the rows had.
-        unseen: How many of those had ids that training never saw.
+        unseen: What they have that training never saw.
     """
 
     rows: slice
     by_blend: dict[str, np.ndarray]
-    nonzeros: int = 0
-    unseen: int = 0
+    unseen: Unseen = Unseen()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -145,9 +144,14 @@ class Model:
     def _score_rows(self, X: Csr, rows: slice) -> Outputs:
         X = X.between(rows.start, rows.stop)
         if self.ensemble is None:
-            return Outputs(rows, {"model": self._run_network(X)}, X.nnz)
-        by_blend, unseen = self.ensemble.outputs(self.task, X, self._run_network)
-        return Outputs(rows, by_blend, X.nnz, unseen)
+            return Outputs(rows, {"model": self._run_network(X)})
+        by_blend, count = self.ensemble.outputs(self.task, X, self._run_network)
+        unseen = Unseen(X.n, X.nnz, count)
+        if not self.schema:
+            unseen.check_some_were_seen()
+        elif count:
+            unseen.by_column.update(new_categories(X, self.schema, self.ensemble.vocabulary))
+        return Outputs(rows, by_blend, unseen)
 
 
 class Classifier(Model):

@@ -1,14 +1,13 @@
 """From a scikit-learn estimator's arguments and data to a run of the pipeline."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
-from sklearn.base import (
-    BaseEstimator,
-)
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rp_jax.core.errors import InputError
@@ -63,6 +62,8 @@ class NetworkEstimator(BaseEstimator):
         )
         if examples.y.ndim == 2:
             examples = dataclasses.replace(examples, label_names=tuple(frames.column_names(y)))
+        if schema:
+            _warn_of_giveaways(schema, examples)
         counts = _checked_weights(rows["sample_weight"], len(examples.y))
         if counts is not None:
             examples, counts = examples.subset(np.flatnonzero(counts)), counts[counts > 0]
@@ -150,6 +151,15 @@ def _schema_of(X: Any, config: ConfigDict) -> Schema | None:
     if kinds:
         raise InputError(f"data.{next(iter(kinds.values()))} names columns, and X is no data frame")
     return None
+
+
+def _warn_of_giveaways(schema: Schema, examples: Examples) -> None:
+    for column in features.find_giveaway_columns(schema, examples.X.source, examples.y):
+        warnings.warn(
+            f"column {column!r} alone gives the label away; if new rows will not have it in time, "
+            "drop it from X",
+            stacklevel=4,  # the caller of `fit`
+        )
 
 
 def _checked_weights(sample_weight: Any, n: int) -> np.ndarray | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from rp_jax.core.forks import check_not_forked
@@ -109,6 +110,8 @@ def _introduce(config: ConfigDict, data: Dataset, is_resuming: bool) -> None:
         config,
         f"{'Resuming' if is_resuming else 'Training'} on {len(train.y):,} rows of {train.name}",
     )
+    if train.groups is not None:
+        _say(config, f"They form {len(np.unique(train.groups)):,} groups, which no split parts.")
     if data.schema and config.verbose:
         _say(config, "\n".join(f"  {line}" for line in data.schema.describe().splitlines()))
         for column in features.find_giveaway_columns(data.schema, train.X.source, train.y):

@@ -12,7 +12,7 @@ TITLES = {"model": "model", "network": "network alone", "baseline": "linear base
 _COLUMNS = {
     "error": ("error", ".2%"),
     "loss": ("log loss", ".4f"),
-    "rmse": ("its root", ".4g"),
+    "rmse": ("root mean squared error", ".4g"),
     "mae": ("mean absolute error", ".4g"),
     "r2": ("R²", ".4f"),
     "auc": ("AUC", ".4f"),
@@ -70,4 +70,6 @@ def class_table(fields: dict[str, Any], part: str) -> list[list[str]]:
 
 
 def _cell(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if form.endswith("g") and 1e4 <= value < 1e15 else format(value, form)

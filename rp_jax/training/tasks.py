@@ -206,7 +206,10 @@ def task_of(
     task: Task
     if y.ndim == 2:
         if kind == "regression":
-            raise InputError(f"{name}: regression takes one label a row, got {y.shape[1]}")
+            raise InputError(
+                f"{name}: regression takes one label a row, got {y.shape[1]}; "
+                "train one model for each"
+            )
         if y.dtype.kind == "f" and np.isnan(y).all():
             raise InputError(f"{name}: every label is unknown")
         task = Labels(examples.label_names or tuple(map(str, range(y.shape[1]))))

@@ -67,6 +67,11 @@ def _is_one_column(X: Any) -> bool:
 def _table_for(X: Any, schema: Schema) -> Table:
     """Bare strings stand for a model's only column, whatever its name."""
     used = schema.used_columns
+    if len(used) > 1 and _is_one_column(X):
+        raise InputError(
+            f"X is one column, but the model needs {len(used):,}; for one row of a frame, "
+            "pass a frame of one row, such as frame.iloc[[0]]"
+        )
     return _as_table(X, used[0].name if len(used) == 1 else _TEXT_COLUMN)
 
 

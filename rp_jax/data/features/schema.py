@@ -5,8 +5,6 @@ import functools
 import json
 from typing import Any, NamedTuple
 
-import numpy as np
-
 PART_SHIFT = 47
 """A feature's id is its part's index, shifted left by this, plus a hash of this many bits."""
 
@@ -24,7 +22,7 @@ _NAMES_SHOWN = 12
 class Part(NamedTuple):
     """The features of one kind that come from one column.
 
-    The kinds are "words", "characters", "category", "number", "bin" and "missing".
+    The kinds are "words", "characters", "category", "number", "bin", "missing" and "calendar".
     """
 
     column: str
@@ -146,6 +144,7 @@ def listed(names: list[str], most: int = _NAMES_SHOWN) -> str:
 def is_frame(X: Any) -> bool:
     """Whether `X` is a table with named columns, or a sequence of strings."""
     if isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1:
-        is_strings = not isinstance(X, np.ndarray) or X.dtype.kind in "OUT"
+        # Numbers are not searched, as one row of a sparse array may have billions of zeros.
+        is_strings = getattr(getattr(X, "dtype", None), "kind", "O") in "OUT"
         return is_strings and any(isinstance(item, str) for item in X)
     return hasattr(X, "__arrow_c_stream__") or hasattr(X, "__arrow_c_array__")
