@@ -3,7 +3,8 @@
 python -m rp_jax.main --config=configs/synthetic_countsketch.py
 
 The noise, which the paper does not give, was set so that this run lands near that figure.
-Needs no network. An estimated 3 minutes an epoch on two cores.
+Without pretraining, or with a fine-tuned layer, the network needs ten times this train.l2.
+Needs no network. An estimated 15 minutes an epoch on one core.
 """
 
 from ml_collections import ConfigDict

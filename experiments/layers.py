@@ -28,8 +28,8 @@ _GAINS = {  # the kind without the change, and the kind with it
 }
 _FINETUNED = {"train.l2": (0.5, 1), "projection.learning_rate": (0.25, 1, 2)}
 _FACTORS: dict[str, Choices] = {
-    "unpretrained": {"train.l2": (5, 10, 20), "model.hidden_dropout": (0, 0.5)},
-    "fixed": {"train.l2": (1, 5, 10), "model.hidden_dropout": (0.5, 1)},
+    "unpretrained": {"train.l2": (2, 5, 10), "model.hidden_dropout": (0, 0.5)},
+    "fixed": {"train.l2": (0.25, 1, 5), "model.hidden_dropout": (0.5, 1)},
     "linear": _FINETUNED,
     "relu": _FINETUNED,
 }
