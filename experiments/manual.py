@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/reproduction.md, and its plot of baselines, from experiments/results.
+"""Rewrites the tables of docs/reproduction.md, and its plots, from experiments/results.
 
 python -m experiments.manual
 
@@ -8,12 +8,16 @@ A table stands between the lines <!-- table: NAME --> and <!-- end -->.
 import re
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
 from experiments import (
     balance,
+    figure5,
     figures3_4,
     finetuning,
     initialization,
     kernels,
+    layers,
     pretraining,
     records,
     table1,
@@ -22,7 +26,8 @@ from experiments import (
 )
 from experiments.common import Experiment, save_figure
 from experiments.tables import Results
-from rp_jax.study import Comparison, comparison_table
+from rp_jax.core.errors import InputError
+from rp_jax.study import Outcome
 from rp_jax.system.files import atomic_write
 
 PAGE = Path(__file__).parent.parent / "docs/reproduction.md"
@@ -31,13 +36,10 @@ _OWN_SETS = "imdb", "phishing_urls"
 _BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def _study(results: Results, data: str) -> str:
-    """From each run's curve if those are recorded, and else from the transcribed summary."""
-    if outcome := initialization.outcome(results, data, "reduced"):
-        return str(outcome)
-    summary = results[f"initialization-{data}"]
-    rows = [Comparison(**row) for row in summary["comparisons"]]
-    return comparison_table(summary["reference"], rows)
+def _study(results: Results, data: str) -> Outcome:
+    if study := initialization.outcome(results, data, "reduced"):
+        return study
+    raise InputError(f"{records.FOLDER} lacks some runs of the initialization study on {data}")
 
 
 def tables() -> dict[str, str]:
@@ -53,11 +55,23 @@ def tables() -> dict[str, str]:
         "table4-reduced": table3.table(reduced, _OWN_SETS, table4.COLUMNS, {}),
         "balance": balance.table(reduced | mnist_errors, ["mnist", *_OWN_SETS]),
         "finetuning": finetuning.table(reduced),
+        "layers": layers.table(reduced),
         "pretraining": pretraining.table(paper),
         "figures3_4": figures3_4.table(reduced),
+        "figure5": figure5.table(Experiment("reduced"), reduced),
         "kernels": kernels.table(paper),
-        "initialization-cifar10": _study(reduced, "cifar10"),
-        "initialization-mnist": _study(reduced, "mnist"),
+        "initialization-cifar10": str(_study(reduced, "cifar10")),
+        "initialization-mnist": str(_study(reduced, "mnist")),
+    }
+
+
+def figures() -> dict[str, Figure]:
+    experiment, reduced = Experiment("reduced"), records.load("reduced")
+    return {
+        "figures3_4": figures3_4.figure(experiment, reduced),
+        "figure5": figure5.figure(experiment, reduced),
+        "initialization-cifar10": _study(reduced, "cifar10").figure(),
+        "initialization-mnist": _study(reduced, "mnist").figure(),
     }
 
 
@@ -71,5 +85,5 @@ if __name__ == "__main__":
     text = with_tables(PAGE.read_text(encoding="utf-8"))
     with atomic_write(PAGE) as file:
         file.write(text)
-    figure = figures3_4.figure(Experiment("reduced"), records.load("reduced"))
-    save_figure(figure, PAGE.parent / "figures/baselines-reduced.png")
+    for name, figure in figures().items():
+        save_figure(figure, PAGE.parent / f"figures/{name}-reduced.png")

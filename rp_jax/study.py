@@ -67,20 +67,6 @@ def _readable(p: float) -> str:
     return f"{p:.3f}" if p >= 0.001 else f"{p:.0e}"
 
 
-def comparison_table(reference: tuple[str, float, int], rows: Sequence[Comparison]) -> str:
-    """Markdown, from what `Outcome.reference` and `Outcome.comparisons` return."""
-    name, median, diverged = reference
-    lines = [
-        "| Initializer | Median error | Diverged | U | Effect | p | Holm's p |",
-        "|---|--:|--:|--:|--:|--:|--:|",
-        f"| {name} | {median:.2%} | {diverged} | | | | |",
-    ]
-    for row in rows:
-        test = f"{row.u:g} | {row.effect:.2f} | {_readable(row.p)} | {_readable(row.holm)}"
-        lines.append(f"| {row.name} | {row.median:.2%} | {row.diverged} | {test} |")
-    return "\n".join(lines)
-
-
 @dataclasses.dataclass(frozen=True)
 class Outcome:
     """By initializer, each seed's curve or `None` if it diverged. The first is the reference."""
@@ -104,19 +90,21 @@ class Outcome:
             rows.append(Comparison(name, median, diverged, u, effect, p, adjusted))
         return rows
 
-    def reference(self) -> tuple[str, float, int]:
-        """The reference's name, its median score, and how many of its runs diverged."""
-        name = next(iter(self.curves))
-        scores = self.scores(name)
-        return name, float(np.median(scores)), int(np.isinf(scores).sum())
-
     def __str__(self) -> str:
         """A Markdown table, and a warning if no result could have been significant."""
-        reference, rows = self.reference(), self.comparisons()
-        lines = [comparison_table(reference, rows)]
+        reference = next(iter(self.curves))
+        scores, rows = self.scores(reference), self.comparisons()
+        lines = [
+            "| Initializer | Median error | Diverged | U | Effect | p | Holm's p |",
+            "|---|--:|--:|--:|--:|--:|--:|",
+            f"| {reference} | {np.median(scores):.2%} | {np.isinf(scores).sum()} | | | | |",
+        ]
+        for row in rows:
+            test = f"{row.u:g} | {row.effect:.2f} | {_readable(row.p)} | {_readable(row.holm)}"
+            lines.append(f"| {row.name} | {row.median:.2%} | {row.diverged} | {test} |")
         # The least p that n seeds each can give is 1 / C(2n, n), and Holm multiplies it.
         needed = next(n for n in range(1, 99) if len(rows) / math.comb(2 * n, n) < LEVEL)
-        if len(self.curves[reference[0]]) < needed:
+        if len(scores) < needed:
             lines.append(
                 f"\nToo few seeds: {needed} are needed for Holm's p to fall below {LEVEL}."
             )
