@@ -50,6 +50,9 @@ SEEDS = {"reduced": range(5), "paper": range(10)}
 GAMMAS = 0.1, 0.3, 1.0
 """The sizes of Count Sketch's weights to choose from."""
 
+GAMMA_SEED = 1000
+"""The seed of the runs that choose among them. The study does not use it."""
+
 CIFAR10_SUBSET = {"train": 1000, "test": 300}
 """How many images of each class the reduced preset takes."""
 
@@ -73,7 +76,7 @@ class _Run(NamedTuple):
     cell: Cell
 
 
-def _config(experiment: Experiment, data: str) -> ConfigDict:
+def config_of(experiment: Experiment, data: str) -> ConfigDict:
     config = shipped(CONFIGS[data][0], {"data.path": experiment.local(data)})
     return updated(config, _REDUCED[config.model.kind]) if experiment.is_reduced else config
 
@@ -94,29 +97,37 @@ def _cifar10_subset(source: str, folder: Path) -> Path:
     return path
 
 
+def with_images(experiment: Experiment, data: str, config: ConfigDict) -> ConfigDict:
+    """The config, reading the reduced preset's part of CIFAR-10 if that applies."""
+    if not (experiment.is_reduced and data == "cifar10"):
+        return config
+    return updated(config, {"data.path": _cifar10_subset(config.data.path, experiment.root)})
+
+
 def _best_gamma(config: ConfigDict, folder: Path) -> float:
-    """Chosen on validation images, with a seed that the study does not use."""
-    config = updated(config, {"seed": 1000, "init.seed": -1})
+    """Chosen on validation images."""
+    config = updated(config, {"seed": GAMMA_SEED, "init.seed": -1})
     chosen, _ = search(config, {"init.gamma": GAMMAS}, folder, "validation_error")
     return chosen["init.gamma"]
 
 
 def _prepared(experiment: Experiment, data: str, config: ConfigDict) -> ConfigDict:
     """The config with the values that take work to find."""
-    if experiment.is_reduced and data == "cifar10":
-        config = updated(config, {"data.path": _cifar10_subset(config.data.path, experiment.root)})
+    config = with_images(experiment, data, config)
     if config.init.scheme == "count_sketch":
         config = updated(config, {"init.gamma": _best_gamma(config, experiment.root / data)})
     return config
 
 
-def _result(config: ConfigDict, workdir: Path) -> Result:
+def result_of(config: ConfigDict, workdir: Path) -> Result:
+    """What the study keeps of a finished run."""
     with (workdir / CURVE).open() as file:
         epochs = list(csv.DictReader(file))
     best = min(epochs, key=lambda epoch: float(epoch["validation_error"]))
     return {
         "curve": [float(epoch["test_error"]) for epoch in epochs],
         "test_error_at_best_validation": float(best["test_error"]),  # as Huang et al. report it
+        "validation_error": float(epochs[-1]["validation_error"]),
         "gamma": config.init.gamma,
     }
 
@@ -124,7 +135,7 @@ def _result(config: ConfigDict, workdir: Path) -> Result:
 def _train(experiment: Experiment, data: str, config: ConfigDict, workdir: Path) -> Result:
     config = _prepared(experiment, data, config)
     rp.run(config, workdir)
-    return _result(config, workdir)
+    return result_of(config, workdir)
 
 
 def _train_in_group(
@@ -135,7 +146,7 @@ def _train_in_group(
     def train(workdir: Path) -> Result:
         configs = [_prepared(experiment, data, config) for config in group]
         runs = zip(configs, run_side_by_side(configs, workdir), strict=True)
-        return {"runs": [folder and _result(config, folder) for config, folder in runs]}
+        return {"runs": [folder and result_of(config, folder) for config, folder in runs]}
 
     cell = Cell(f"{data}/side-by-side", {"runs": list(map(settings_of, group))}, train)
     if not (results := sweep([cell], experiment.root, wait=True)):
@@ -152,7 +163,7 @@ def _name(data: str, initializer: str, seed: int) -> str:
 def _runs(experiment: Experiment, shared_seed: bool) -> list[_Run]:
     runs = []
     for data in CONFIGS:
-        base = _config(experiment, data)
+        base = config_of(experiment, data)
         varied = "init.seed" if shared_seed and base.model.kind == "resnet" else "seed"
         for seed, initializer in itertools.product(SEEDS[experiment.preset], INITIALIZERS):
             config = updated(base, {"init.scheme": initializer, varied: seed})
@@ -229,7 +240,7 @@ def initialization(
         runs = [run for name, run in results.items() if name.startswith(f"{data}/")]
         if study := outcome(results, data, experiment.preset):
             gamma = max(run.get("gamma", 0) for run in runs)  # The other initializers have 0.
-            is_shared = shared_seed and _config(experiment, data).model.kind == "resnet"
+            is_shared = shared_seed and config_of(experiment, data).model.kind == "resnet"
             title = f"initialization-{data}{'-shared-seed' if is_shared else ''}"
             experiment.write_figure(title, study.figure())
             experiment.write_text(title, f"{study}\n\nγ = {gamma}")
