@@ -7,6 +7,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy.stats
 
 import rp_jax as rp
 from experiments import (
@@ -22,6 +23,7 @@ from experiments import (
     networks,
     pretraining,
     records,
+    resnets,
     table1,
     table3,
     table4,
@@ -232,6 +234,36 @@ def test_a_grid_runs_every_combination_and_gives_an_interval_over_seeds(
     assert "| model.hidden=(8,8) | 5 of 5 |  |  | 18.00 ± 1.96 |" in capsys.readouterr().out
     with pytest.raises(SystemExit, match=r"did you mean model\.hidden"):
         grid.main([*options, "model.hiden", "8"])
+
+
+def test_the_resnets_choose_gamma_on_validation_images_and_pair_their_seeds(
+    tmp_path, monkeypatch, capsys
+):
+    errors = dict(zip(resnets.INITIALIZERS, np.random.default_rng(0).random((3, 10)), strict=True))
+    groups = []
+
+    def write_curve(config, folder):
+        """Validation prefers γ = 0.3 and the test images 1. Only the last two epochs count."""
+        init, folder = config.init, folder / f"{config.init.scheme}{config.init.gamma}"
+        last = errors[init.scheme][config.seed] if config.seed < 10 else 1 - init.gamma
+        rows = [f"{abs(init.gamma - 0.3)},{x}" for x in [1] * 8 + [last - 0.1, last + 0.1]]
+        folder.mkdir()
+        (folder / "curve.csv").write_text("\n".join(["validation_error,test_error", *rows]))
+        return folder
+
+    def run_side_by_side(configs, workdir):
+        for config in configs:
+            check_effects(validated(config))
+        groups.append([config.init.gamma for config in configs])
+        return [write_curve(config, workdir) for config in configs]
+
+    monkeypatch.setattr(resnets, "run_side_by_side", run_side_by_side)
+    common.main(resnets.resnets, ["--preset", "paper", "--output", str(tmp_path)])
+    assert groups == [[0.1, 0.3, 1.0]] + [[0, 0, 0.3]] * 10
+    low, high = scipy.stats.ttest_rel(errors["srht"], errors["he"]).confidence_interval()
+    row = re.search(r"\| SRHT \| (\S+) ± \S+ \| (\S+) ± (\S+) ", capsys.readouterr().out)
+    expected = 100 * errors["srht"].mean(), 50 * (low + high), 50 * (high - low)
+    assert list(map(float, row.groups())) == pytest.approx(expected, abs=0.005)
 
 
 def test_kernel_statistics_of_a_known_matrix():
