@@ -29,10 +29,10 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def run(workdir: str, files: list[str], output: str, keep: list[str], config: str) -> None:
-    if Path(output).suffix.lower() in _OTHER_FORMATS.split():
-        raise InputError(f"{output}: predict writes CSV, so give the file a name that ends in .csv")
     model = open_model(workdir, config)
     check_distinct(output, [*files_read(files), *files_of_run(Path(workdir)), config])
+    if Path(output).suffix.lower() in _OTHER_FORMATS.split():
+        raise InputError(f"{output}: predict writes CSV, so give the file a name that ends in .csv")
     blocks = read_for(model, files, need_labels=False, keep=keep)
     own = _header(model.task)
     # A kept column must not take the name of the prediction beside it.
