@@ -179,7 +179,7 @@ def _groups(runs: Sequence[_Run], size: int) -> list[list[_Run]]:
     for _, same in itertools.groupby(runs, lambda run: (run.data, run.config.seed)):
         alike = list(same)
         most = size if alike[0].config.model.kind == "resnet" else 1
-        groups += [alike[start : start + most] for start in range(0, len(alike), most)]
+        groups += map(list, itertools.batched(alike, most, strict=False))
     return groups
 
 

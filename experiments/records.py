@@ -32,8 +32,7 @@ def provenance() -> dict[str, str]:
         )
     except (OSError, subprocess.CalledProcessError):
         commit = "unknown"
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    hardware = f"{cores} × {platform.machine()} CPU core"
+    hardware = f"{os.process_cpu_count()} × {platform.machine()} CPU core"
     if jax.default_backend() != "cpu":
         hardware = f"{jax.device_count()} × {jax.devices()[0].device_kind}, {hardware}"
     return {"hardware": hardware, "commit": commit.strip()}

@@ -48,7 +48,9 @@ def test_many_classes_added_in_blocks(rng):
     found = measured.finish().metrics()
     assert found["loss"] == pytest.approx(reference.log_loss(y, p))
     assert found["auc"] == pytest.approx(reference.roc_auc_score(np.eye(4)[y], p, average="micro"))
-    precision, recall, _, rows = reference.precision_recall_fscore_support(y, p.argmax(axis=1))
+    precision, recall, _, rows = reference.precision_recall_fscore_support(
+        y, p.argmax(axis=1), average=None
+    )
     ours = [list(of_class.values()) for of_class in measured.by_class().values()]
     np.testing.assert_allclose(ours, np.c_[rows, precision, recall])
     assert (measured.confusion() == reference.confusion_matrix(y, p.argmax(axis=1))).all()

@@ -56,7 +56,7 @@ def weights(folder):
 @pytest.fixture(scope="module")
 def quick_compiling():
     """The same steps without LLVM's optimizations, which take longer than these runs do."""
-    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    options = {"xla_backend_optimization_level": 0}
     steps = jax.jit(steps_in_one_call.__wrapped__, static_argnums=(0, 5), compiler_options=options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(step, "steps_in_one_call", steps)

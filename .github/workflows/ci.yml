@@ -17,5 +17,5 @@ jobs:
         with:
           python-version: |  # The last one becomes python3.
             3.13
-            3.11
+            3.14
       - run: bash .ci/run

@@ -11,14 +11,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
 from numba.extending import register_jitable
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 """The cores this process may use, unless `NUMBA_NUM_THREADS` says otherwise."""
@@ -76,7 +73,7 @@ def cancellation_flag() -> np.ndarray:
 
 
 @contextlib.contextmanager
-def _cancellable(function: Callable[[T], R], *, shared: bool) -> Iterator[Callable[[T], R]]:
+def _cancellable[T, R](function: Callable[[T], R], *, shared: bool) -> Iterator[Callable[[T], R]]:
     """`function` as a job for another thread, which is cancelled when the block is left."""
     cancelled = np.zeros(1, bool)
     flags = (*_job.flags, cancelled)
@@ -93,7 +90,7 @@ def _cancellable(function: Callable[[T], R], *, shared: bool) -> Iterator[Callab
         cancelled[0] = True
 
 
-def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def parallel_map[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Maps `function` over `items` on all cores. An error or Ctrl-C cancels the other jobs.
 
     Numba's own `prange` is either unsafe across a fork or unsafe under threads, by its backend.
@@ -105,7 +102,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(_pool(os.getpid()).map(job, items))
 
 
-def prefetch_map(
+def prefetch_map[T, R](
     function: Callable[[T], R], items: Iterable[T], threads: int = THREADS
 ) -> Iterator[R]:
     """Maps `function` over `items` in other threads, which stay a few results ahead."""

@@ -123,7 +123,7 @@ class Batches:
         for start in range(0, len(rows), self._size):
             yield from self._batches((rows[None, start : start + self._size], 0))
 
-    def chunks(self, epochs: range, start: int = 0) -> Generator[tuple[Chunk, int], None, None]:
+    def chunks(self, epochs: range, start: int = 0) -> Generator[tuple[Chunk, int]]:
         """The same batches as `epochs` gives, on the device, from the first epoch's batch `start`.
 
         Each chunk comes with its number of batches, and lies within one epoch. The step passes

@@ -1,18 +1,16 @@
 """What lets one JAX program run in blocks, on any mesh and for a batch of unknown size."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-T = TypeVar("T")
-
 _TYPICAL_BATCH = 128
 
 
-def fold(step: Callable[[T, Any], T], init: T, xs: Any, *, unroll: bool = False) -> T:
+def fold[T](step: Callable[[T, Any], T], init: T, xs: Any, *, unroll: bool = False) -> T:
     """Folds `step(carry, x)` over the first axis of the pytree `xs`."""
     if jax.sharding.get_abstract_mesh().manual_axes:
         # In `shard_map`, a loop's carry must vary between devices from the start, and zeros do
@@ -22,7 +20,7 @@ def fold(step: Callable[[T, Any], T], init: T, xs: Any, *, unroll: bool = False)
     return lax.scan(lambda carry, x: (step(carry, x), None), init, xs, unroll=unroll)[0]
 
 
-def fold_blocks(step: Callable[[T, Any, int], T], init: T, n: int, block: int) -> T:
+def fold_blocks[T](step: Callable[[T, Any, int], T], init: T, n: int, block: int) -> T:
     """Folds `step(carry, start, size)` over `range(n)` in blocks.
 
     The backward pass recomputes each block. Stored, they would add up to the dense matrix.

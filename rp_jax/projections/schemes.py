@@ -7,7 +7,7 @@ that it calls in this file. `@_built_in` lists a scheme by name, for the command
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,11 +32,10 @@ MAX_COLUMNS = 2**24
 SCHEMES: dict[str, Scheme] = {}
 """The built-in schemes, by name."""
 
-_S = TypeVar("_S", bound=Callable[..., Projection])
 _SIXTH, _THIRD = np.uint32(2**32 // 6), np.uint32(2**32 // 3)
 
 
-def _built_in(scheme: _S) -> _S:
+def _built_in[S: Callable[..., Projection]](scheme: S) -> S:
     SCHEMES[scheme.__name__] = scheme
     return scheme
 

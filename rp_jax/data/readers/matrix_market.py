@@ -36,7 +36,7 @@ def load(path: str) -> Any:
         number = text.count(b"\n", 0, found.end()) + 1
         line = line_at(text, found.end()).decode(errors="replace")
         raise InputError(f"{name}:{number}: expected '{' '.join(parts)}', got {quoted(line)}")
-    return scipy.io.mmread(io.BytesIO(text))
+    return scipy.io.mmread(io.BytesIO(text), spmatrix=False)
 
 
 def dense_width(path: str) -> int | None:

@@ -5,15 +5,12 @@ import sys
 from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
-from typing import TypeVar
 
 import filelock
 import platformdirs
 from tqdm import tqdm
 
 from rp_jax.core.errors import InputError, NoRoomError
-
-T = TypeVar("T")
 
 RETRIES = 5
 """How often in a row a request may fail before any more of the file has arrived."""
@@ -30,7 +27,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("RP_JAX_DATA") or platformdirs.user_cache_dir("rp_jax")).expanduser()
 
 
-def fetch(folder: str, name: str, read: Callable[[Path], T]) -> T:
+def fetch[T](folder: str, name: str, read: Callable[[Path], T]) -> T:
     """Returns `read` of the cached file `name`, first downloading it from `folder` if need be.
 
     An interrupted download goes on from where it stopped, in this run or a later one. There are no
