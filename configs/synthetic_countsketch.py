@@ -3,7 +3,7 @@
 python -m rp_jax.main --config=configs/synthetic_countsketch.py
 
 The noise, which the paper does not give, was set so that this run lands near that figure.
-Without pretraining, or with a fine-tuned layer, the network needs ten times this train.l2.
+Without pretraining, or with a fine-tuned layer, the network needs a train.l2 of about 2.5e-3.
 Needs no network. An estimated 15 minutes an epoch on one core.
 """
 

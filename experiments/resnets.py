@@ -1,4 +1,4 @@
-"""The initialization paper's main claim in under half an hour on one GPU.
+"""The initialization paper's main claim at a size that suits one GPU.
 
 Ten seeds each of He, SRHT and Count Sketch train the paper's ResNet on all of CIFAR-10, with its
 schedule compressed to a few epochs. A cell is one seed, whose three runs train side by side.
