@@ -12,6 +12,7 @@ import argparse
 import csv
 import dataclasses
 import functools
+import hashlib
 import itertools
 import re
 from collections.abc import Sequence
@@ -82,7 +83,7 @@ def config_of(experiment: Experiment, data: str) -> ConfigDict:
 
 
 def _cifar10_subset(source: str, folder: Path) -> Path:
-    """Writes the first images of each class to a file, once."""
+    """Writes some images of each class to a file, once. Any order of the source gives the same."""
     path = folder / "cifar10-subset.npz"
     with filelock.FileLock(path.with_suffix(".lock")):
         if not path.exists():
@@ -90,6 +91,8 @@ def _cifar10_subset(source: str, folder: Path) -> Path:
             for part, count in CIFAR10_SUBSET.items():
                 if (images := getattr(data, part)) is None:
                     raise InputError(f"{source} has no {part} images")
+                digests = [hashlib.sha256(image.tobytes()).hexdigest() for image in images.X]
+                images = images.subset(np.argsort(digests))
                 images = images.subset(first_of_each_class(images.y, count))
                 arrays |= {f"x_{part}": images.X, f"y_{part}": images.y}
             with atomic_write(path, "wb") as file:

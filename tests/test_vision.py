@@ -199,14 +199,22 @@ def test_shards_at_once_make_every_run_and_choose_gamma_on_validation_data(prete
         assert "γ = 0.3" in (tmp_path / f"initialization-{name}-reduced.md").read_text()
 
 
-def test_the_reduced_cifar10_study_draws_its_own_subset(pretend_runs, tmp_path, monkeypatch):
+def test_the_reduced_cifar10_study_draws_one_subset_from_any_order(
+    pretend_runs, tmp_path, monkeypatch
+):
     monkeypatch.setattr(initialization, "CIFAR10_SUBSET", {"train": 2, "test": 1})
-    x, y = np.arange(6, dtype=np.uint8).reshape(6, 1, 1, 1), np.array([0, 0, 0, 1, 1, 1])
-    np.savez(tmp_path / "cifar10.npz", x_train=x, y_train=y, x_test=x, y_test=y)
-    options = ["--output", str(tmp_path), "--data", str(tmp_path), "--only", "cifar10/he-seed0"]
-    common.main(initialization.initialization, options)
-    with np.load(pretend_runs[0].data.path) as subset:
-        assert subset["x_train"].ravel().tolist() == [0, 1, 3, 4]
-        assert subset["x_test"].ravel().tolist() == [0, 3]
-    (file,) = tmp_path.rglob("cell.json")
+    subsets = []
+    for name, numbers in {"forward": np.arange(20), "backward": np.arange(20)[::-1]}.items():
+        (folder := tmp_path / name).mkdir()
+        x, y = numbers.astype(np.uint8).reshape(20, 1, 1, 1), numbers // 10
+        np.savez(folder / "cifar10.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+        options = ["--output", str(folder), "--data", str(folder), "--only", "cifar10/he-seed0"]
+        common.main(initialization.initialization, options)
+        with np.load(pretend_runs[-1].data.path) as subset:
+            subsets.append({part: subset[part].ravel().tolist() for part in subset})
+    first, second = subsets
+    assert first == second
+    assert (sorted(first["y_train"]), sorted(first["y_test"])) == ([0, 0, 1, 1], [0, 1])
+    assert [x // 10 for x in first["x_train"]] == first["y_train"]
+    (file,) = folder.rglob("cell.json")
     assert json.loads(file.read_text())["test_error_at_best_validation"] == 0.6
